@@ -1,0 +1,24 @@
+"""Errors, element types, layouts, shapes and literals."""
+
+from xlabench.core.display import Displayable
+from xlabench.core.element_type import ElementType
+from xlabench.core.errors import Error, EvaluationError, ParseError, ShapeError, did_you_mean
+from xlabench.core.layout import Layout
+from xlabench.core.literal import Array, Literal, Value
+from xlabench.core.shape import ProgramShape, Shape
+
+__all__ = [
+    "Array",
+    "Displayable",
+    "ElementType",
+    "Error",
+    "EvaluationError",
+    "Layout",
+    "Literal",
+    "ParseError",
+    "ProgramShape",
+    "Shape",
+    "ShapeError",
+    "Value",
+    "did_you_mean",
+]

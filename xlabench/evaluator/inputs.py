@@ -1,0 +1,25 @@
+"""Seeded arguments for a module whose user passed none."""
+
+import numpy as np
+
+from xlabench.core import Shape, Value
+from xlabench.ir import Module
+
+
+def random_arguments(module: Module, seed: int = 0) -> list[Value]:
+    """Standard-normal floats, small non-negative integers and fair booleans."""
+    generator = np.random.default_rng(seed)
+    return [_random_value(shape, generator) for shape in module.signature.parameters]
+
+
+def _random_value(shape: Shape, generator: np.random.Generator) -> Value:
+    element_type, sizes = shape.element_type, shape.dimensions
+    if shape.is_tuple:
+        return tuple(_random_value(element, generator) for element in shape.elements)
+    if element_type.is_complex:
+        values = generator.standard_normal(sizes) + 1j * generator.standard_normal(sizes)
+    elif element_type.is_float:
+        values = generator.standard_normal(sizes, np.float64 if element_type == "f64" else np.float32)
+    else:
+        values = generator.integers(0, 10 if element_type.is_integer and element_type.bits >= 8 else 2, sizes)
+    return np.asarray(values).astype(element_type.dtype, copy=False)

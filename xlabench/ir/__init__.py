@@ -1,0 +1,22 @@
+"""The immutable IR, its handles, the editor that passes work in, the verifier and the printer."""
+
+from xlabench.ir.editor import Editor, ModuleEditor
+from xlabench.ir.graph import Body, Node
+from xlabench.ir.module import Computation, Instruction, Module
+from xlabench.ir.provenance import Origin, Source, Step
+from xlabench.ir.verifier import VerificationError, verify
+
+__all__ = [
+    "Body",
+    "Computation",
+    "Editor",
+    "Instruction",
+    "Module",
+    "ModuleEditor",
+    "Node",
+    "Origin",
+    "Source",
+    "Step",
+    "VerificationError",
+    "verify",
+]

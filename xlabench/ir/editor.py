@@ -1,0 +1,257 @@
+"""The private, mutable form in which a pass works on a module before freezing it once."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from xlabench.core import Literal, Shape, ShapeError, did_you_mean
+from xlabench.ir.graph import Body, Namer, Node, post_order
+from xlabench.ir.module import Module
+from xlabench.ir.provenance import Origin, Step
+from xlabench.ops import OPS, Site, find_op
+
+
+class ModuleEditor:
+    """Edits to a module's computations, all credited to one pass."""
+
+    def __init__(self, module: Module, pass_name: str) -> None:
+        self.module = module
+        self.step = Step(pass_name)
+        """What new instructions record as their maker. A pass sets the rule as it goes."""
+        self.bodies = dict(module.bodies)
+        """Each computation as last committed."""
+        self._editors: dict[str, Editor] = {}
+        self._namer = Namer(self.bodies)
+
+    def use_rule(self, rule: str) -> None:
+        self.step = Step(self.step.pass_name, rule)
+
+    def edit(self, name: str) -> Editor:
+        if name not in self._editors:
+            self._editors[name] = Editor(self, self.bodies[name])
+        return self._editors[name]
+
+    def editors(self) -> Iterator[Editor]:
+        """An editor for each computation that can run, callees first, committed before the next is given."""
+        for name in self.module.reachable:
+            yield self.edit(name)
+            self.commit(name)
+
+    def commit(self, name: str) -> Body:
+        """Freeze a computation's edits, so that its callers see them."""
+        if editor := self._editors.pop(name, None):
+            self.bodies[name] = editor.freeze()
+        return self.bodies[name]
+
+    def add_body(self, body: Body) -> str:
+        """Add a computation, under another name if its own is taken."""
+        name = self._namer.fresh(body.name)
+        self.bodies[name] = body if name == body.name else replace(body, name=name)
+        return name
+
+    def finish(self) -> Module:
+        """The edited module, less the computations that lost their last caller; the same object if nothing changed."""
+        for name in list(self._editors):
+            self.commit(name)
+        old, bodies = self.module, self.bodies
+        if bodies == old.bodies:
+            return old
+        reachable = set(old.reachable)
+        roots = [name for name in old.bodies if name not in reachable and name in bodies] + [old.entry_name]
+        order = post_order(roots, lambda name: bodies[name].callees)
+        # Layouts inside may change, but not those that the caller sees.
+        same_signature = bodies[old.entry_name].program_shape == old.entry_body.program_shape
+        signature = old.stated_signature if same_signature else old.signature
+        return replace(old, bodies={name: bodies[name] for name in order}, stated_signature=signature)
+
+
+class Editor:
+    """One computation with use lists. Nodes are immutable, so look one up again after changing it."""
+
+    def __init__(self, owner: ModuleEditor, body: Body) -> None:
+        self.owner, self.name, self.root = owner, body.name, body.root
+        self.nodes = dict(body.by_name)
+        self._body = body
+        self._changed = False
+        self._namer = Namer(self.nodes)
+        self._position = {name: i for i, name in enumerate(self.nodes)}
+        self._users = {name: dict.fromkeys(users) for name, users in body.users.items()}
+        self._successors: dict[str, set[str]] = {}
+        for node in body.nodes:
+            for name in node.control:
+                self._successors.setdefault(name, set()).add(node.name)
+
+    def __getitem__(self, name: str) -> Node:
+        return self.nodes[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.nodes
+
+    def __iter__(self) -> Iterator[Node]:
+        """The current form of each instruction that is there now, unless it is removed before its turn."""
+        return (self.nodes[name] for name in list(self.nodes) if name in self.nodes)
+
+    def users(self, name: str) -> Collection[str]:
+        """A live view of the distinct users."""
+        return self._users[name].keys()
+
+    def operands(self, node: Node) -> list[Node]:
+        return [self.nodes[name] for name in node.operands]
+
+    def has_control_edges(self, node: Node) -> bool:
+        return bool(node.control or self._successors.get(node.name))
+
+    def origin(self, node: Node) -> Origin:
+        return node.origin or Origin((), (f"{self.name}/{node.name}",))
+
+    def add(
+        self,
+        opcode: str,
+        operands: Sequence[Node] = (),
+        attrs: Mapping[str, Any] | None = None,
+        *,
+        parents: Sequence[Node],
+        shape: Shape | None = None,
+        name: str | None = None,
+        note: str = "",
+    ) -> Node:
+        """A new instruction made from some parents. It takes the first one's place and source line."""
+        op = find_op(opcode)
+        if op is None:
+            raise ShapeError(f"there is no opcode {opcode!r}{did_you_mean(opcode, OPS)}")
+        attrs = op.complete(attrs or {})
+        shape = shape or op.result_shape(Site(tuple(o.shape for o in operands), attrs, None, self.owner.bodies))
+        first = parents[0] if parents else None
+        node = Node(
+            self._namer.fresh(name or opcode, numbered=name is None),
+            opcode,
+            shape,
+            tuple(operand.name for operand in operands),
+            attrs,
+            extras=tuple(pair for pair in first.extras if pair[0] == "metadata") if first else (),
+            source=first.source if first else None,
+            origin=Origin.after(self.owner.step._replace(note=note), map(self.origin, parents)),
+        )
+        return self._insert(node, first)
+
+    def constant(self, literal: Literal, *, parents: Sequence[Node]) -> Node:
+        return self.add("constant", attrs={"value": literal}, shape=literal.shape, parents=parents)
+
+    def adopt(self, node: Node, *, at: Node) -> Node:
+        """Insert a ready-made instruction at another's place, renamed if its name is taken."""
+        return self._insert(node._replace(name=self._namer.fresh(node.name)), at)
+
+    def update(self, name: str, *, note: str | None = None, **fields: Any) -> Node:
+        """Change an instruction's fields. With a note, its history records the step."""
+        old = self.nodes[name]
+        if note is not None:
+            fields["origin"] = Origin.after(self.owner.step._replace(note=note), [self.origin(old)])
+        new = self.nodes[name] = old._replace(**fields)
+        self._unlink(old)
+        self._link(new)
+        return new
+
+    def set_shape(self, name: str, shape: Shape, *, note: str | None = None, **fields: Any) -> Node:
+        """Change a layout without changing any value: a bitcast reads bytes, so it keeps its own and its operand's."""
+        old = self.nodes[name]
+        if old.shape != shape:
+            self._shield_bitcasts(old, old)
+            if old.opcode == "bitcast":
+                moved = self.adopt(old, at=old)
+                fields |= {"opcode": "copy", "operands": (moved.name,)}
+        return self.update(name, note=note, shape=shape, **fields)
+
+    def replace_operand(self, user: str, old: str, new: str) -> None:
+        self.update(user, operands=tuple([new if name == old else name for name in self.nodes[user].operands]))
+
+    def replace_uses(self, old: Node, new: Node) -> None:
+        """Make every user of one instruction but the other itself, and the root, use the other."""
+        if not old.shape.compatible(new.shape):
+            raise ShapeError(f"cannot replace %{old.name} of {old.shape} with %{new.name} of {new.shape}")
+        if old.shape != new.shape:
+            self._shield_bitcasts(old, new)
+        for user in list(self._users[old.name]):
+            if user != new.name:
+                self.replace_operand(user, old.name, new.name)
+        if self.root == old.name:
+            self.set_root(new)
+
+    def replace(self, old: Node, new: Node) -> None:
+        """Put one instruction in another's place, control edges included, and drop what only the old one used."""
+        self.replace_uses(old, new)
+        if control := self.nodes[old.name].control:
+            merged = dict.fromkeys(self.nodes[new.name].control + control)
+            self.update(new.name, control=tuple(name for name in merged if name != new.name))
+        for successor in sorted(self._successors.get(old.name, ())):
+            moved = dict.fromkeys(new.name if name == old.name else name for name in self.nodes[successor].control)
+            self.update(successor, control=tuple(name for name in moved if name != successor))
+        if not self._users[old.name] and old.opcode != "parameter":
+            operands = self.nodes[old.name].operands
+            self.remove(old.name)
+            self.remove_dead(operands)
+
+    def set_root(self, node: Node) -> None:
+        self.root, self._changed = node.name, True
+
+    def remove(self, name: str) -> None:
+        if self._users[name] or self._successors.get(name) or name == self.root:
+            raise ShapeError(f"cannot remove %{name}, which is still used")
+        self._unlink(self.nodes.pop(name))
+        self._changed = True
+
+    def is_dead(self, node: Node) -> bool:
+        used = self._users[node.name] or node.name == self.root or node.opcode == "parameter"
+        return not (used or self.has_control_edges(node) or self.owner.module.has_side_effect(node))
+
+    def remove_dead(self, names: Sequence[str]) -> None:
+        """Remove those of some instructions that nothing needs, then their operands in turn."""
+        stack = list(names)
+        while stack:
+            node = self.nodes.get(stack.pop())
+            if node and self.is_dead(node):
+                self.remove(node.name)
+                stack += node.operands
+
+    def reorder(self, names: Sequence[str]) -> None:
+        """Set the program order."""
+        self._position = {name: i for i, name in enumerate(names)}
+        self._changed |= list(names) != [node.name for node in self._body.nodes]
+
+    def freeze(self) -> Body:
+        if not self._changed:
+            return self._body
+        nodes = self.nodes
+        order = post_order(
+            sorted(nodes, key=self._position.__getitem__), lambda n: nodes[n].operands + nodes[n].control
+        )
+        return Body(self.name, tuple([nodes[name] for name in order]), self.root, self._body.extras)
+
+    def _shield_bitcasts(self, old: Node, source: Node) -> None:
+        """Give each bitcast of an instruction a copy of the source in the layout that it was reading."""
+        for user in [self.nodes[name] for name in self._users[old.name] if name != source.name]:
+            if user.opcode == "bitcast":
+                note = f"bitcast {user.name} reads its operand in the layout {old.shape.layout}"
+                copy = self.add("copy", [source], parents=[user], shape=old.shape, note=note)
+                self.replace_operand(user.name, old.name, copy.name)
+
+    def _insert(self, node: Node, at: Node | None) -> Node:
+        last = len(self._position)
+        self._position[node.name] = self._position.get(at.name, last) if at else last
+        self.nodes[node.name], self._users[node.name] = node, {}
+        self._link(node)
+        return node
+
+    def _link(self, node: Node) -> None:
+        self._changed = True
+        for name in node.operands:
+            self._users[name][node.name] = None
+        for name in node.control:
+            self._successors.setdefault(name, set()).add(node.name)
+
+    def _unlink(self, node: Node) -> None:
+        for name in node.operands:
+            self._users[name].pop(node.name, None)
+        for name in node.control:
+            self._successors[name].discard(node.name)

@@ -1,0 +1,166 @@
+"""The frozen records that a module is made of. They refer to each other by name, so stages can share them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from xlabench.core import ProgramShape, Shape, ShapeError
+from xlabench.ir.provenance import Origin, Source
+from xlabench.ops import Op, Runtime, Site, Trait, find_op
+
+Extras = tuple[tuple[str, str], ...]
+"""Attributes that no op record names, such as metadata and sharding, as written."""
+
+
+class Node(NamedTuple):
+    """One instruction. `_replace` gives a changed copy."""
+
+    name: str
+    opcode: str
+    shape: Shape
+    operands: tuple[str, ...] = ()
+    attrs: Mapping[str, Any] = {}
+    """Every attribute of the op record, defaults included. Never mutated."""
+    extras: Extras = ()
+    control: tuple[str, ...] = ()
+    """Instructions that must run first although their values are not used."""
+    pinned: bool = False
+    """Whether the user fixed its layout."""
+    source: Source | None = None
+    """The builder's line. An instruction from text has its line in its metadata."""
+    origin: Origin | None = None
+    """None until a pass makes or changes it."""
+
+    @property
+    def op(self) -> Op | None:
+        return find_op(self.opcode)
+
+    def has(self, trait: Trait) -> bool:
+        op = find_op(self.opcode)
+        return op is not None and op.has(trait)
+
+    @property
+    def callees(self) -> tuple[str, ...]:
+        op = find_op(self.opcode)
+        if op is None or not op.callee_attributes:
+            return ()
+        values = [self.attrs[key] for key in op.callee_attributes if self.attrs[key]]
+        return tuple(name for value in values for name in ([value] if isinstance(value, str) else value))
+
+    def with_callees(self, rename: Callable[[str], str]) -> Node:
+        attrs = dict(self.attrs)
+        for key in self.op.callee_attributes if self.op else ():
+            if value := attrs[key]:
+                attrs[key] = rename(value) if isinstance(value, str) else tuple(map(rename, value))
+        return self._replace(attrs=attrs)
+
+    def extra(self, key: str) -> str | None:
+        return next((value for name, value in self.extras if name == key), None)
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """One computation: its instructions in program order, each after its operands."""
+
+    name: str
+    nodes: tuple[Node, ...]
+    root: str
+    extras: Extras = ()
+
+    @cached_property
+    def by_name(self) -> Mapping[str, Node]:
+        return {node.name: node for node in self.nodes}
+
+    def __getitem__(self, name: str) -> Node:
+        return self.by_name[name]
+
+    @cached_property
+    def users(self) -> Mapping[str, list[str]]:
+        """The distinct users of each instruction, in program order."""
+        users: dict[str, list[str]] = {node.name: [] for node in self.nodes}
+        for node in self.nodes:
+            for operand in dict.fromkeys(node.operands):
+                users[operand].append(node.name)
+        return users
+
+    @cached_property
+    def parameters(self) -> tuple[Node, ...]:
+        return tuple(sorted((n for n in self.nodes if n.opcode == "parameter"), key=lambda n: n.attrs["number"]))
+
+    @cached_property
+    def program_shape(self) -> ProgramShape:
+        return ProgramShape(tuple(p.shape for p in self.parameters), self[self.root].shape)
+
+    @cached_property
+    def callees(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for node in self.nodes if node.attrs for name in node.callees))
+
+    @cached_property
+    def binary_op(self) -> str | None:
+        """The opcode, if this is one elementwise op on parameters 0 and 1 once float converts are ignored."""
+
+        def unconverted(name: str) -> Node:
+            node = self[name]
+            while node.opcode == "convert" and all(
+                n.shape.element_type.is_float for n in (node, self[node.operands[0]])
+            ):
+                node = self[node.operands[0]]
+            return node
+
+        root, parameters = unconverted(self.root), [p.name for p in self.parameters]
+        operands = [unconverted(name).name for name in root.operands]
+        in_order = operands == parameters or (operands[::-1] == parameters and root.has(Trait.COMMUTATIVE))
+        return root.opcode if len(parameters) == 2 and in_order and root.has(Trait.ELEMENTWISE) else None
+
+    def site(self, node: Node, bodies: Mapping[str, Body], runtime: Runtime | None = None) -> Site:
+        """An instruction as its op's rules see it."""
+        by_name = self.by_name
+        return Site(tuple([by_name[name].shape for name in node.operands]), node.attrs, node.shape, bodies, runtime)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Body, (self.name, self.nodes, self.root, self.extras)
+
+
+def post_order(starts: Iterable[str], inputs: Callable[[str], Iterable[str]]) -> list[str]:
+    """All that the starts reach, each after its inputs and otherwise in the order given."""
+    done: dict[str, None] = {}
+    open_: set[str] = set()
+    for start in starts:
+        if start in done:
+            continue
+        stack = [(start, iter(inputs(start)))]
+        open_.add(start)
+        while stack:
+            name, rest = stack[-1]
+            for needed in rest:
+                if needed not in done:
+                    if needed in open_:
+                        raise ShapeError(f"{needed} depends on itself, through {name}")
+                    open_.add(needed)
+                    stack.append((needed, iter(inputs(needed))))
+                    break
+            else:
+                stack.pop()
+                done[name] = None
+    return list(done)
+
+
+class Namer:
+    """Gives names such as `add.3` that are not yet taken."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = set(taken)
+        self._counts: dict[str, int] = {}
+
+    def fresh(self, wanted: str, *, numbered: bool = False) -> str:
+        stem, dot, number = wanted.rpartition(".")
+        stem = stem if dot and number.isdecimal() else wanted
+        name = wanted
+        while numbered or name in self._taken:
+            self._counts[stem] = self._counts.get(stem, 0) + 1
+            name, numbered = f"{stem}.{self._counts[stem]}", False
+        self._taken.add(name)
+        return name

@@ -1,0 +1,221 @@
+"""Ops that read or write at indices known only at run time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from xlabench.core import Array, Shape, Value
+from xlabench.ops.attributes import BOOL, CALLEE, INT, INTS, Attribute
+from xlabench.ops.checks import arrays, check_call, check_dimensions, listed, one_or_tuple, others, require
+from xlabench.ops.numeric import convert
+from xlabench.ops.record import Site, Trait, op
+
+
+def _as_index(x: Array) -> Array:
+    """Indices as int64, with those too large for it still too large for any array."""
+    return np.asarray(np.minimum(x, 1 << 62) if x.dtype == np.uint64 else x).astype(np.int64)
+
+
+def _check_box(operand: Shape, starts: Sequence[Shape], sizes: Sequence[int]) -> None:
+    if len(starts) != operand.rank or not all(s.rank == 0 and s.element_type.is_integer for s in starts):
+        require(False, f"needs {operand.rank} integer scalars as start indices, got {listed(starts)}")
+    if len(sizes) != operand.rank or not all(0 <= size <= n for size, n in zip(sizes, operand.dimensions)):
+        require(False, f"cannot fit a slice of {list(sizes)} in {listed([operand])}")
+
+
+def _clamped_box(x: Array, starts: Sequence[Array], sizes: Sequence[int]) -> tuple[slice, ...]:
+    clamped = [min(max(int(start), 0), n - size) for start, n, size in zip(starts, x.shape, sizes)]
+    return tuple(slice(start, start + size) for start, size in zip(clamped, sizes))
+
+
+def _dynamic_slice_shape(site: Site) -> Shape:
+    operand, *starts = arrays(site)
+    _check_box(operand, starts, site["dynamic_slice_sizes"])
+    return Shape.array(operand.element_type, site["dynamic_slice_sizes"])
+
+
+@op(
+    "dynamic-slice",
+    None,
+    _dynamic_slice_shape,
+    attributes={"dynamic_slice_sizes": Attribute(INTS, "The size of the slice in each dimension.")},
+    traits=Trait.MOVES_DATA,
+    examples=["f32[2,2] dynamic-slice(f32[4,5], s32[], s32[]), dynamic_slice_sizes={2,2}"],
+)
+def _dynamic_slice(site: Site, x: Array, *starts: Array) -> Array:
+    """A box of the operand at a start that is clamped to keep it inside."""
+    return np.asarray(x[_clamped_box(x, starts, site["dynamic_slice_sizes"])])
+
+
+def _dynamic_update_slice_shape(site: Site) -> Shape:
+    operand, update, *starts = arrays(site, 2)
+    _check_box(operand, starts, update.dimensions)
+    return operand
+
+
+@op(
+    "dynamic-update-slice",
+    None,
+    _dynamic_update_slice_shape,
+    traits=Trait.MOVES_DATA,
+    examples=["f32[4,5] dynamic-update-slice(f32[4,5], f32[2,2], s32[], s32[])"],
+)
+def _dynamic_update_slice(site: Site, x: Array, update: Array, *starts: Array) -> Array:
+    """The operand with a box overwritten, at a start that is clamped to keep it inside."""
+    result = convert(x, site.shape.element_type).copy()
+    result[_clamped_box(x, starts, update.shape)] = convert(update, site.shape.element_type)
+    return result
+
+
+def _batch_sizes(indices: Shape, vector_dim: int, index_map: Sequence[int]) -> list[int]:
+    require(indices.element_type.is_integer, f"needs integer indices, got {listed([indices])}")
+    require(0 <= vector_dim <= indices.rank, f"has index_vector_dim {vector_dim} outside {listed([indices])}")
+    length = (*indices.dimensions, 1)[vector_dim]
+    require(length == len(index_map), f"maps {len(index_map)} dimensions, but each index has {length}")
+    return [n for d, n in enumerate(indices.dimensions) if d != vector_dim]
+
+
+def _starts(indices: Array, vector_dim: int, index_map: Sequence[int], batching: dict[int, int]) -> dict[int, Array]:
+    """For each operand dimension that is indexed, the start of every window, over the batch dimensions."""
+    vectors = _as_index(indices[..., None] if vector_dim == indices.ndim else np.moveaxis(indices, vector_dim, -1))
+    starts = {d: vectors[..., i] for i, d in enumerate(index_map)}
+    positions = np.indices(vectors.shape[:-1], sparse=True)
+    for d, indices_dim in batching.items():
+        starts[d] = np.broadcast_to(positions[indices_dim - (indices_dim > vector_dim)], vectors.shape[:-1])
+    return starts
+
+
+def _gather_shape(site: Site) -> Shape:
+    (operand, indices), sizes, offset_dims = arrays(site), site["slice_sizes"], site["offset_dims"]
+    batch = _batch_sizes(indices, site["index_vector_dim"], site["start_index_map"])
+    if len(sizes) != operand.rank or not all(0 <= size <= n for size, n in zip(sizes, operand.dimensions)):
+        require(False, f"cannot fit a slice of {list(sizes)} in {listed([operand])}")
+    check_dimensions(site["start_index_map"] + site["operand_batching_dims"], operand.rank, "indexed dimensions")
+    kept = [sizes[d] for d in others(operand.rank, site["collapsed_slice_dims"], site["operand_batching_dims"])]
+    require(
+        len(kept) == len(offset_dims), f"keeps {len(kept)} slice dimensions, but has {len(offset_dims)} offset_dims"
+    )
+    rank = len(batch) + len(kept)
+    check_dimensions(offset_dims, rank, "offset_dims")
+    return Shape.array(operand.element_type, [(kept if d in offset_dims else batch).pop(0) for d in range(rank)])
+
+
+_VECTOR_DIM = Attribute(INT, "The dimension of the indices that holds each index vector.")
+_SORTED = Attribute(BOOL, "A promise that the indices are in order.", False)
+_BATCHING = Attribute(INTS, "Operand dimensions that advance with a dimension of the indices.", ())
+_INDICES_BATCHING = Attribute(INTS, "The dimension of the indices that each batching dimension follows.", ())
+_INDEX_MAP = Attribute(INTS, "The operand dimension that each entry of an index vector starts.")
+
+
+@op(
+    "gather",
+    2,
+    _gather_shape,
+    attributes={
+        "offset_dims": Attribute(INTS, "The result dimensions that run over a slice."),
+        "collapsed_slice_dims": Attribute(INTS, "Slice dimensions of size 1 that the result leaves out."),
+        "start_index_map": _INDEX_MAP,
+        "operand_batching_dims": _BATCHING,
+        "start_indices_batching_dims": _INDICES_BATCHING,
+        "index_vector_dim": _VECTOR_DIM,
+        "slice_sizes": Attribute(INTS, "The size of each slice in each operand dimension."),
+        "indices_are_sorted": _SORTED,
+    },
+    traits=Trait.MOVES_DATA,
+    examples=[
+        "f32[3,4] gather(f32[5,4], s32[3,1]), offset_dims={1}, collapsed_slice_dims={0}, start_index_map={0}, "
+        "index_vector_dim=1, slice_sizes={1,4}"
+    ],
+)
+def _gather(site: Site, x: Array, indices: Array) -> Array:
+    """One slice of the operand for each index vector, clamped to stay inside."""
+    if site.shape.size == 0:
+        return np.empty(site.shape.dimensions, x.dtype)
+    sizes, offset_dims = site["slice_sizes"], site["offset_dims"]
+    batching = dict(zip(site["operand_batching_dims"], site["start_indices_batching_dims"]))
+    starts = _starts(indices, site["index_vector_dim"], site["start_index_map"], batching)
+    batch = [n for d, n in enumerate(site.shape.dimensions) if d not in offset_dims]
+    windows = np.lib.stride_tricks.sliding_window_view(x, sizes)
+    slices = windows[tuple(np.clip(starts.get(d, 0), 0, n - sizes[d]) for d, n in enumerate(x.shape))]
+    kept = [site.shape.dimensions[d] for d in offset_dims]
+    slices = np.broadcast_to(slices, (*batch, *sizes)).reshape(*batch, *kept, 1)[..., 0]
+    return np.moveaxis(slices, range(len(batch), slices.ndim), offset_dims)
+
+
+def _scatter_shape(site: Site) -> Shape:
+    operands, count = arrays(site, 3), len(site.operands) // 2
+    require(len(operands) % 2, "needs operands, indices, and as many updates as operands")
+    targets, indices, updates = operands[:count], operands[count], operands[count + 1 :]
+    batch = _batch_sizes(indices, site["index_vector_dim"], site["scatter_dims_to_operand_dims"])
+    window_dims = site["update_window_dims"]
+    for target, update in zip(targets, updates):
+        check_dimensions(window_dims, update.rank, "update_window_dims")
+        limits = [target.dimensions[d] for d in others(target.rank, _unit_dims(site))]
+        fits = len(limits) == len(window_dims) and all(update.dimensions[d] <= n for d, n in zip(window_dims, limits))
+        if not fits or [update.dimensions[d] for d in others(update.rank, window_dims)] != batch:
+            require(False, f"has updates that do not fit its operand and indices: {listed([target, indices, update])}")
+    scalars = [Shape.array(target.element_type) for target in targets]
+    check_call(site.callee("to_apply"), scalars * 2, one_or_tuple(scalars))
+    return one_or_tuple(targets)
+
+
+def _unit_dims(site: Site) -> tuple[int, ...]:
+    return (*site["inserted_window_dims"], *site["input_batching_dims"])
+
+
+@op(
+    "scatter",
+    None,
+    _scatter_shape,
+    attributes={
+        "update_window_dims": Attribute(INTS, "The dimensions of the updates that run over a window."),
+        "inserted_window_dims": Attribute(INTS, "Window dimensions of size 1 that the updates leave out."),
+        "scatter_dims_to_operand_dims": _INDEX_MAP,
+        "input_batching_dims": _BATCHING,
+        "scatter_indices_batching_dims": _INDICES_BATCHING,
+        "index_vector_dim": _VECTOR_DIM,
+        "indices_are_sorted": _SORTED,
+        "unique_indices": Attribute(BOOL, "A promise that no two windows overlap.", False),
+        "to_apply": Attribute(CALLEE, "Combines an element with its update."),
+    },
+    flops=lambda site: site.operands[-1].size * (len(site.operands) // 2),
+    examples=[
+        "f32[5,4] scatter(f32[5,4], s32[3,1], f32[3,4]), update_window_dims={1}, inserted_window_dims={0}, "
+        "scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=add_f32"
+    ],
+)
+def _scatter(site: Site, *operands: Array) -> Value:
+    """The operand with each window of updates combined into it, in order. A window partly outside is dropped."""
+    count = len(operands) // 2
+    results = [x.copy() for x in operands[:count]]
+    sizes, window_dims = results[0].shape, site["update_window_dims"]
+    updates = [u.transpose(*others(u.ndim, window_dims), *window_dims, *()) if u.ndim else u for u in operands[-count:]]
+    batch_rank = updates[0].ndim - len(window_dims)
+    spans = dict(zip(others(len(sizes), _unit_dims(site)), updates[0].shape[batch_rank:]))
+    window = [spans.get(d, 1) for d in range(len(sizes))]
+    batching = dict(zip(site["input_batching_dims"], site["scatter_indices_batching_dims"]))
+    starts = _starts(operands[count], site["index_vector_dim"], site["scatter_dims_to_operand_dims"], batching)
+
+    inside, corners = np.ones(updates[0].shape[:batch_rank], bool), np.zeros(updates[0].shape[:batch_rank], np.int64)
+    strides = Shape.array("s32", sizes).strides
+    for d, start in starts.items():
+        inside &= (start >= 0) & (start <= sizes[d] - window[d])
+        corners += start * strides[d]
+    offsets = sum((i * stride for i, stride in zip(np.indices(window, sparse=True), strides)), np.zeros(window, int))
+    targets = (corners[inside][:, None] + np.ravel(offsets)).ravel()
+    values = [u[inside].ravel() for u in updates]
+
+    # Updates to one element must apply in order, so round k applies each element's k-th update.
+    order = np.argsort(targets, kind="stable")
+    pending = np.flatnonzero(np.diff(targets[order], prepend=-1))
+    limits = np.append(pending[1:], len(order))[: len(pending)]
+    while len(pending):
+        chosen = order[pending]
+        at = targets[chosen]
+        old = [result.reshape(-1)[at] for result in results]
+        new = site.runtime.apply(site["to_apply"], *old, *(v[chosen] for v in values))
+        for result, value in zip(results, new if count > 1 else [new]):
+            result.reshape(-1)[at] = value
+        more = pending + 1 < limits
+        pending, limits = pending[more] + 1, limits[more]
+    return tuple(results) if count > 1 else results[0]

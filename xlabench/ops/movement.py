@@ -1,0 +1,193 @@
+"""Ops that rearrange elements in a way that their attributes fix."""
+
+import numpy as np
+
+from xlabench.core import Array, Literal, Shape, Value
+from xlabench.ops.attributes import INTS, PADDING, SLICE, Attribute, PadDim
+from xlabench.ops.checks import arrays, check_dimensions, common_type, listed, require
+from xlabench.ops.numeric import convert
+from xlabench.ops.record import Site, Trait, op
+
+MOVES = Trait.MOVES_DATA
+
+
+@op("copy", 1, lambda site: site.operands[0], traits=MOVES, examples=["f32[2,3]{0,1} copy(f32[2,3]{1,0})"])
+def _copy(site: Site, x: Value) -> Value:
+    """The same values in a new buffer, which may have another layout."""
+    return x
+
+
+def _bitcast_shape(site: Site) -> Shape:
+    (operand,) = arrays(site)
+    require(operand.byte_size == site.shape.byte_size, f"needs as many bytes in {site.shape} as in {operand}")
+    return site.shape
+
+
+@op("bitcast", 1, _bitcast_shape, traits=MOVES | Trait.FORWARDS, examples=["f32[3,2]{0,1} bitcast(f32[2,3]{1,0})"])
+def _bitcast(site: Site, x: Array) -> Value:
+    """The same bytes read as another shape, so its value depends on both layouts."""
+    buffer = np.ascontiguousarray(Literal(site.operands[0], x).physical())
+    return Literal.from_physical(buffer.view(site.shape.element_type.dtype), site.shape).value
+
+
+def _broadcast_shape(site: Site) -> Shape:
+    (operand,), result, dimensions = arrays(site), site.shape, site["dimensions"]
+    check_dimensions(dimensions, result.rank)
+    if operand.dimensions != tuple(result.dimensions[d] for d in dimensions):
+        require(False, f"cannot map {listed([operand])} onto dimensions {list(dimensions)} of {listed([result])}")
+    return result.with_type(operand.element_type)
+
+
+@op(
+    "broadcast",
+    1,
+    _broadcast_shape,
+    attributes={"dimensions": Attribute(INTS, "The result dimension that each operand dimension becomes.")},
+    traits=MOVES,
+    examples=["f32[2,3] broadcast(f32[3]), dimensions={1}"],
+)
+def _broadcast(site: Site, x: Array) -> Array:
+    """The operand repeated along new dimensions."""
+    sizes, dimensions = site.shape.dimensions, site["dimensions"]
+    ordered = x.transpose(np.argsort(dimensions))
+    return np.broadcast_to(ordered.reshape([n if d in dimensions else 1 for d, n in enumerate(sizes)]), sizes)
+
+
+def _reshape_shape(site: Site) -> Shape:
+    (operand,) = arrays(site)
+    if operand.size != site.shape.size:
+        require(False, f"needs the same number of elements, got {listed([operand, site.shape])}")
+    return site.shape.with_type(operand.element_type)
+
+
+@op("reshape", 1, _reshape_shape, traits=MOVES, examples=["f32[3,2] reshape(f32[2,3])"])
+def _reshape(site: Site, x: Array) -> Array:
+    """The same elements, in logical row-major order, with other dimensions."""
+    return x.reshape(site.shape.dimensions)
+
+
+def _transpose_shape(site: Site) -> Shape:
+    (operand,), order = arrays(site), site["dimensions"]
+    if sorted(order) != list(range(operand.rank)):
+        require(False, f"needs a permutation of the dimensions of {listed([operand])}, got {list(order)}")
+    return Shape.array(operand.element_type, (operand.dimensions[d] for d in order))
+
+
+@op(
+    "transpose",
+    1,
+    _transpose_shape,
+    attributes={"dimensions": Attribute(INTS, "The operand dimension that each result dimension comes from.")},
+    traits=MOVES,
+    examples=["f32[3,2] transpose(f32[2,3]), dimensions={1,0}"],
+)
+def _transpose(site: Site, x: Array) -> Array:
+    """The operand with its dimensions permuted."""
+    return x.transpose(site["dimensions"])
+
+
+def _reverse_shape(site: Site) -> Shape:
+    (operand,) = arrays(site)
+    check_dimensions(site["dimensions"], operand.rank)
+    return operand
+
+
+@op(
+    "reverse",
+    1,
+    _reverse_shape,
+    attributes={"dimensions": Attribute(INTS, "The dimensions to flip.")},
+    traits=MOVES,
+    examples=["f32[2,3] reverse(f32[2,3]), dimensions={1}"],
+)
+def _reverse(site: Site, x: Array) -> Array:
+    """The operand back to front along some dimensions."""
+    return np.asarray(np.flip(x, site["dimensions"]))
+
+
+def _slice_shape(site: Site) -> Shape:
+    (operand,), ranges = arrays(site), site["slice"]
+    fits = all(0 <= r.start <= r.limit <= n and r.stride > 0 for r, n in zip(ranges, operand.dimensions))
+    if len(ranges) != operand.rank or not fits:
+        require(False, f"cannot take {SLICE.show(ranges)} from {listed([operand])}")
+    return Shape.array(operand.element_type, (len(range(*r)) for r in ranges))
+
+
+@op(
+    "slice",
+    1,
+    _slice_shape,
+    attributes={"slice": Attribute(SLICE, "[start:limit:stride] for each dimension.")},
+    traits=MOVES,
+    examples=["f32[2,2] slice(f32[4,5]), slice={[1:3], [0:4:2]}"],
+)
+def _slice(site: Site, x: Array) -> Array:
+    """A strided box of the operand."""
+    return x[(*(slice(*r) for r in site["slice"]), ...)]
+
+
+def _concatenate_shape(site: Site) -> Shape:
+    operands = arrays(site)
+    require(len(site["dimensions"]) == 1, "needs exactly one dimension")
+    check_dimensions(site["dimensions"], operands[0].rank)
+    (axis,) = site["dimensions"]
+    if len({(s.rank, s.dimensions[:axis], s.dimensions[axis + 1 :]) for s in operands}) > 1:
+        require(False, f"needs operands that differ only in dimension {axis}, got {listed(operands)}")
+    sizes = list(operands[0].dimensions)
+    sizes[axis] = sum(s.dimensions[axis] for s in operands)
+    return Shape.array(common_type(operands), sizes)
+
+
+@op(
+    "concatenate",
+    None,
+    _concatenate_shape,
+    attributes={"dimensions": Attribute(INTS, "The one dimension along which to join.")},
+    traits=MOVES,
+    examples=["f32[2,5] concatenate(f32[2,3], f32[2,2]), dimensions={1}"],
+)
+def _concatenate(site: Site, *parts: Array) -> Array:
+    """The operands one after another along a dimension."""
+    return np.concatenate([convert(part, site.shape.element_type) for part in parts], site["dimensions"][0])
+
+
+def padded_size(size: int, padding: PadDim) -> int:
+    return padding.low + size + max(size - 1, 0) * padding.interior + padding.high
+
+
+def pad_array(x: Array, fill: Array, padding: tuple[PadDim, ...]) -> Array:
+    """Interior padding comes first; a negative edge then crops."""
+    result = np.full([max(padded_size(n, p), 0) for n, p in zip(x.shape, padding)], fill, x.dtype)
+    source, target = [], []
+    for size, total, (low, _, interior) in zip(x.shape, result.shape, padding):
+        step = interior + 1
+        first, limit = max(0, -(low // step)), min(size, -((low - total) // step))
+        if first >= limit:
+            return result
+        source.append(slice(first, limit))
+        target.append(slice(low + first * step, low + (limit - 1) * step + 1, step))
+    result[tuple(target)] = x[tuple(source)]
+    return result
+
+
+def _pad_shape(site: Site) -> Shape:
+    (operand, fill), padding = arrays(site), site["padding"]
+    require(fill.rank == 0, f"needs a scalar to pad with, got {listed([fill])}")
+    sizes = [padded_size(n, p) for n, p in zip(operand.dimensions, padding)]
+    if len(padding) != operand.rank or any(n < 0 for n in sizes) or any(p.interior < 0 for p in padding):
+        require(False, f"cannot pad {listed([operand])} by {PADDING.show(padding)}")
+    return Shape.array(common_type(site.operands), sizes)
+
+
+@op(
+    "pad",
+    2,
+    _pad_shape,
+    attributes={"padding": Attribute(PADDING, "low_high_interior for each dimension; a negative edge crops.")},
+    traits=MOVES,
+    examples=["f32[4,4] pad(f32[2,3], f32[]), padding=1_1_0x-1_0_1"],
+)
+def _pad(site: Site, x: Array, fill: Array) -> Array:
+    """The operand with a value around and between its elements."""
+    result_type = site.shape.element_type
+    return pad_array(convert(x, result_type), convert(fill, result_type), site["padding"])

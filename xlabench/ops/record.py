@@ -1,0 +1,159 @@
+"""The op record: all that the parser, verifier, evaluator and cost model know about an opcode."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from xlabench.core import Array, EvaluationError, ProgramShape, Shape, ShapeError, Value, did_you_mean
+from xlabench.ops.attributes import CALLEE, CALLEES, REQUIRED, Attribute
+
+
+class Trait(enum.IntFlag):
+    NONE = 0
+    ELEMENTWISE = enum.auto()
+    """Each result element depends only on the operands' elements at the same index."""
+    COMMUTATIVE = enum.auto()
+    TRANSCENDENTAL = enum.auto()
+    MOVES_DATA = enum.auto()
+    """Its result holds operands' elements unchanged."""
+    FORWARDS = enum.auto()
+    """Its result is its operands' buffers: it does no work at run time."""
+    SIDE_EFFECT = enum.auto()
+    """It may not be dropped, merged, folded or reordered."""
+
+
+class Callee(Protocol):
+    """What a rule may know about a called computation without running it."""
+
+    @property
+    def program_shape(self) -> ProgramShape: ...
+
+    @property
+    def binary_op(self) -> str | None:
+        """The opcode, if it is one elementwise op on parameters 0 and 1 once float converts are ignored."""
+
+
+class Runtime(Protocol):
+    """What a NumPy rule may ask of the evaluator."""
+
+    max_loop_iterations: int | None
+
+    def call(self, callee: str, *arguments: Value, iteration: int | None = None) -> Value:
+        """Run a computation. A loop says which iteration this is."""
+
+    def apply(self, callee: str, *arrays: Array) -> Value:
+        """Run a computation of scalars on each element of arrays that broadcast together."""
+
+
+@dataclass(slots=True)
+class Site:
+    """One use of an op, as its rules see it. `site["name"]` is an attribute."""
+
+    operands: tuple[Shape, ...]
+    attrs: Mapping[str, Any]
+    declared: Shape | None
+    """The result shape, which is missing only while it is being inferred."""
+    callees: Mapping[str, Callee]
+    evaluator: Runtime | None = None
+
+    def __getitem__(self, name: str) -> Any:
+        return self.attrs[name]
+
+    @property
+    def shape(self) -> Shape:
+        if self.declared is None:
+            raise ShapeError("needs its result shape stated")
+        return self.declared
+
+    @property
+    def runtime(self) -> Runtime:
+        if self.evaluator is None:
+            raise EvaluationError("can only run inside a module")
+        return self.evaluator
+
+    def callee(self, attribute: str) -> Callee:
+        return self.callees[self.attrs[attribute]]
+
+
+ShapeRule = Callable[[Site], Shape]
+NumpyRule = Callable[..., Value]
+"""Takes the site, then one value for each operand, which it must not change."""
+
+
+def no_flops(site: Site) -> int:
+    return 0
+
+
+@dataclass(frozen=True)
+class Op:
+    opcode: str
+    summary: str
+    arity: int | None
+    """None where the shape rule checks the count."""
+    infer: ShapeRule
+    """Raises a ShapeError that reads on from the opcode: "needs operands of one shape, got ..."."""
+    evaluate: NumpyRule
+    attributes: Mapping[str, Attribute] = field(default_factory=dict)
+    traits: Trait = Trait.NONE
+    flops: Callable[[Site], int] = no_flops
+    examples: tuple[str, ...] = ()
+    """Right-hand sides with shapes in place of operands, such as `f32[3] add(f32[3], f32[3])`."""
+    callee_attributes: tuple[str, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        names = tuple(name for name, attribute in self.attributes.items() if attribute.codec in (CALLEE, CALLEES))
+        object.__setattr__(self, "callee_attributes", names)
+
+    def has(self, trait: Trait) -> bool:
+        return bool(self.traits.value & trait.value)
+
+    def complete(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Every attribute's value, with defaults for those not given."""
+        for name in given:
+            if name not in self.attributes:
+                raise ShapeError(f"{self.opcode} has no attribute {name!r}{did_you_mean(name, self.attributes)}")
+        attrs = {name: given.get(name, attribute.default) for name, attribute in self.attributes.items()}
+        for name, value in attrs.items():
+            if value is REQUIRED:
+                raise ShapeError(f"{self.opcode} needs the attribute {name}")
+        return attrs
+
+    def result_shape(self, site: Site) -> Shape:
+        try:
+            if self.arity is not None and len(site.operands) != self.arity:
+                raise ShapeError(f"needs {self.arity} operand{'s' * (self.arity != 1)}, got {len(site.operands)}")
+            return self.infer(site)
+        except ShapeError as error:
+            raise ShapeError(f"{self.opcode} {error}") from None
+
+
+OPS: dict[str, Op] = {}
+
+
+def find_op(opcode: str) -> Op | None:
+    """The record of an opcode, or None for one that is only kept as text."""
+    return OPS.get(opcode)
+
+
+def op(
+    opcode: str,
+    arity: int | None,
+    infer: ShapeRule,
+    *,
+    summary: str = "",
+    attributes: Mapping[str, Attribute] | None = None,
+    traits: Trait = Trait.NONE,
+    flops: Callable[[Site], int] = no_flops,
+    examples: Sequence[str] = (),
+) -> Callable[[NumpyRule], NumpyRule]:
+    """Register the decorated NumPy rule as an opcode. Its docstring is the summary."""
+
+    def register(rule: NumpyRule) -> NumpyRule:
+        text = summary or " ".join((rule.__doc__ or "").split())
+        OPS[opcode] = Op(opcode, text, arity, infer, rule, attributes or {}, traits, flops, tuple(examples))
+        return rule
+
+    return register

@@ -1,0 +1,5 @@
+"""Reading HLO text."""
+
+from xlabench.text.loading import load, parse
+
+__all__ = ["load", "parse"]
