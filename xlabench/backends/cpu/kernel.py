@@ -1,0 +1,44 @@
+"""What a CPU code generator gives the runtime."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xlabench.backends.cpu.llvm import I64, PTR, Function, Unit, Val
+
+ALIGNMENT = 64
+"""Of scratch. Other buffers are aligned at least to their elements."""
+
+
+class Stage(NamedTuple):
+    """A function `void symbol(ptr buffers, i64 begin, i64 end, i64 thread)` that does the items in [begin, end).
+
+    `buffers` is an array of pointers: the task's inputs, its outputs, then scratch. The runtime shares the items
+    out among threads in ranges that are never empty, and waits for all before the next stage. A generator gives
+    small work one item, which then runs without waking a thread. `thread` is below the count that it was given.
+    """
+
+    symbol: str
+    items: int
+
+
+@dataclass(frozen=True)
+class Kernel:
+    source: str
+    """An LLVM module in text, with explicit vectors: it needs no IR passes."""
+    stages: tuple[Stage, ...]
+    scratch_bytes: int = 0
+
+
+class StageFunction(Function):
+    """A stage under construction."""
+
+    def __init__(self, unit: Unit, symbol: str) -> None:
+        super().__init__(unit, symbol, {"buffers": PTR, "begin": I64, "end": I64, "thread": I64})
+        self._table, self.begin, self.end, self.thread = self.parameters
+        self._buffers: dict[int, Val] = {}
+
+    def buffer(self, number: int) -> Val:
+        if number not in self._buffers:
+            with self.at(self.entry):
+                self._buffers[number] = self.load(PTR, self.address(PTR, self._table, number))
+        return self._buffers[number]

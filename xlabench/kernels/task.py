@@ -1,0 +1,71 @@
+"""What one kernel has to compute, cut loose from the module so that equal work is compiled once."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from xlabench.core import Shape
+from xlabench.ir import Body, Node
+from xlabench.ir.graph import post_order
+
+
+@dataclass(frozen=True)
+class Task:
+    """A computation whose parameters and result have the layouts of their buffers. Equal tasks are one kernel.
+
+    A kernel's buffers are the arrays of its parameters in order, then those of its result, then its scratch.
+    An output may share a buffer with an input that has its layout and element size and that reaches the outputs
+    only through elementwise ops, provided that all outputs have one size and layout.
+    """
+
+    body: Body = field(compare=False)
+    bodies: Mapping[str, Body] = field(compare=False)
+    """All that the body calls."""
+    key: str
+    """A digest of the structure, without names or metadata."""
+    in_place: bool = False
+    """For a root that is a dynamic-update-slice or a scatter of parameters: the outputs are those very buffers."""
+
+    @staticmethod
+    def of(node: Node, body: Body, bodies: Mapping[str, Body]) -> Task:
+        """The task of an instruction, with one parameter for each operand."""
+        operands = [body[name].shape for name in node.operands]
+        inner = bodies[node.attrs["calls"]] if node.opcode == "fusion" else None
+        if inner is None or (inner.program_shape.parameters, inner.program_shape.result) != (
+            tuple(operands),
+            node.shape,
+        ):
+            parameters = [Node(f"p{i}", "parameter", shape, attrs={"number": i}) for i, shape in enumerate(operands)]
+            root = node._replace(name=f"{node.opcode}.root", operands=tuple(p.name for p in parameters), control=())
+            inner = Body(node.name, (*parameters, root), root.name)
+        callees = {name: bodies[name] for name in post_order(inner.callees, lambda name: bodies[name].callees)}
+        return Task(inner, callees, _digest([*callees.values(), inner]))
+
+    @property
+    def root(self) -> Node:
+        return self.body[self.body.root]
+
+    @property
+    def inputs(self) -> list[Shape]:
+        return [leaf for parameter in self.body.parameters for _, leaf in parameter.shape.leaves()]
+
+    @property
+    def outputs(self) -> list[Shape]:
+        return [leaf for _, leaf in self.root.shape.leaves()]
+
+
+def _digest(bodies: list[Body]) -> str:
+    digest = hashlib.blake2b(digest_size=12)
+    body_numbers = {body.name: str(i) for i, body in enumerate(bodies[:-1])}
+    for body in bodies:
+        numbers = {node.name: i for i, node in enumerate(body.nodes)}
+        for node in body.nodes:
+            if node.opcode == "constant" and node.attrs["value"] is not None:
+                attrs: object = [leaf.tobytes() for leaf in node.attrs["value"].leaves()]
+            else:
+                attrs = node.with_callees(body_numbers.__getitem__).attrs
+            digest.update(repr((node.opcode, node.shape, [numbers[name] for name in node.operands], attrs)).encode())
+        digest.update(f"root {numbers[body.root]};".encode())
+    return digest.hexdigest()
