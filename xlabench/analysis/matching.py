@@ -1,0 +1,221 @@
+"""Which instruction of one module is which of another, whatever their names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from xlabench.ir import Body, Module, Node
+
+_T = TypeVar("_T")
+
+Place = tuple[str, str]
+"""A computation's name and an instruction's."""
+
+
+def unique_pairs(left: Iterable[tuple[Hashable, _T]], right: Iterable[tuple[Hashable, _T]]) -> Iterator[tuple[_T, _T]]:
+    """The items whose key occurs once on each side. A key of None matches nothing."""
+    groups = _grouped(right)
+    for key, items in _grouped(left).items():
+        if key is not None and len(items) == 1 == len(groups.get(key, ())):
+            yield items[0], groups[key][0]
+
+
+def _ordered_pairs(
+    left: Iterable[tuple[Hashable, _T]], right: Iterable[tuple[Hashable, _T]]
+) -> Iterator[tuple[_T, _T]]:
+    """The items with equal keys, first with first."""
+    groups = _grouped(right)
+    for key, items in _grouped(left).items():
+        if key is not None:
+            yield from zip(items, groups.get(key, ()))
+
+
+def _grouped(items: Iterable[tuple[Hashable, _T]]) -> dict[Hashable, list[_T]]:
+    groups: dict[Hashable, list[_T]] = {}
+    for key, item in items:
+        groups.setdefault(key, []).append(item)
+    return groups
+
+
+class _Side:
+    """A module with a number for each value. Two are equal if they are computed in the same way, layouts aside."""
+
+    def __init__(self, module: Module, numbers: dict[Hashable, int]) -> None:
+        self.module = module
+        self.values: dict[str, dict[str, int]] = {}
+        self.results: dict[str, int] = {}
+        for body in module.bodies.values():
+            values = self.values[body.name] = {}
+            for node in body.nodes:
+                attrs = node.attrs
+                if attrs and node.callees:
+                    attrs = node.with_callees(lambda name: str(self.results.get(name))).attrs
+                shape, operands = node.shape, [values.get(name) for name in node.operands]
+                key = (node.opcode, shape.element_type.name, shape.dimensions, *attrs.values(), *operands)
+                values[node.name] = numbers.setdefault(key, len(numbers))
+            self.results[body.name] = values[body.root]
+
+
+class Matching:
+    """Pairs computations from the entries down, and the instructions within each pair."""
+
+    def __init__(self, before: Module, after: Module) -> None:
+        numbers: dict[Hashable, int] = {}
+        self._old, self._new = _Side(before, numbers), _Side(after, numbers)
+        self.bodies: dict[str, str] = {}
+        """The computation after, for each one before that has one."""
+        self.nodes: dict[str, dict[str, str]] = {}
+        """The same for the instructions of each of those computations."""
+        self._taken: set[str] = set()
+        self._pair_bodies([(before.entry_name, after.entry_name)])
+        keys: tuple[Callable[[_Side, str], Hashable], ...] = (
+            lambda side, name: (name, side.results[name]),
+            lambda side, name: side.results[name],
+            lambda side, name: name,
+        )
+        for key in keys:
+            old = [(key(self._old, name), name) for name in reversed(list(before.bodies)) if name not in self.bodies]
+            new = [(key(self._new, name), name) for name in reversed(list(after.bodies)) if name not in self._taken]
+            self._pair_bodies(list(_ordered_pairs(old, new)))
+
+    def same_callee(self, old: str, new: str) -> bool:
+        return self.bodies.get(old) == new or self._old.results.get(old) == self._new.results.get(new)
+
+    def moves(self) -> Iterator[tuple[Place, Place]]:
+        """Instructions that went to another computation, as inlining and fusion make them do."""
+        kept = {(self.bodies[body], name) for body, pairs in self.nodes.items() for name in pairs.values()}
+        old = {(b.name, n.name): n for b in self._old.module.bodies.values() for n in b.nodes}
+        new = {(b.name, n.name): n for b in self._new.module.bodies.values() for n in b.nodes}
+        old = {at: n for at, n in old.items() if at[1] not in self.nodes.get(at[0], ()) and n.opcode != "parameter"}
+        new = {at: n for at, n in new.items() if at not in kept}
+        keys: tuple[Callable[[str, Node], Hashable], ...] = (_provenance, lambda _, node: _metadata(node))
+        for key in keys:
+            left, right = ([(key(at[0], node), at) for at, node in side.items()] for side in (old, new))
+            for source, target in _ordered_pairs(left, right):
+                if self.bodies.get(source[0]) != target[0]:
+                    del old[source], new[target]
+                    yield source, target
+
+    def _pair_bodies(self, pairs: Sequence[tuple[str, str]]) -> None:
+        stack = list(reversed(pairs))
+        while stack:
+            old_name, new_name = stack.pop()
+            if old_name in self.bodies or new_name in self._taken:
+                continue
+            old, new = self._old.module.bodies.get(old_name), self._new.module.bodies.get(new_name)
+            if old is None or new is None:
+                continue
+            self.bodies[old_name] = new_name
+            self._taken.add(new_name)
+            if old is new:
+                names = {name: name for name in old.by_name}
+            else:
+                names = _BodyMatching(old, new, self._old.values[old_name], self._new.values[new_name]).run()
+            self.nodes[old_name] = names
+            if old.callees:
+                stack += [pair for a, b in reversed(names.items()) for pair in zip(old[a].callees, new[b].callees)]
+
+
+def _provenance(body: str, node: Node) -> Hashable:
+    originals = node.origin.originals if node.origin else (f"{body}/{node.name}",)
+    return (node.opcode, node.shape.dimensions, originals[0]) if originals else None
+
+
+def _metadata(node: Node) -> Hashable:
+    metadata = node.extra("metadata")
+    return (node.opcode, node.shape.dimensions, metadata) if metadata else None
+
+
+def _likeness(node: Node) -> Hashable:
+    """What an instruction keeps when a pass changes its type, its layout or its operands."""
+    return node.opcode, node.shape.dimensions, node.attrs.get("number")
+
+
+class _BodyMatching:
+    """Pairs instructions by the surest evidence first, then spreads out from those pairs."""
+
+    def __init__(self, old: Body, new: Body, old_values: dict[str, int], new_values: dict[str, int]) -> None:
+        self.old, self.new, self.old_values, self.new_values = old, new, old_values, new_values
+        self.pairs: dict[str, str] = {}
+        self.taken: set[str] = set()
+
+    def run(self) -> dict[str, str]:
+        old, new = self.old, self.new
+        self._pair_all((n.name, n.name) for n in old.nodes if new.by_name.get(n.name) is n)
+        anchors = list(unique_pairs(*self._unpaired_values()))
+        # Names count as evidence only if they agree with the structure wherever that is beyond doubt.
+        telling = [a == b for a, b in anchors if old[a].opcode != "parameter"]
+        if self.old_values[old.root] == self.new_values[new.root] and not (self.pairs or all(telling)):
+            self._pair_trees([(old.root, new.root)])
+        if sum(telling) >= 0.9 * len(telling):
+            self._pair_by_name(sure=bool(telling or self.pairs))
+        self._pair_trees(anchors[::-1])
+        if any(node.origin for node in (*old.nodes, *new.nodes)):
+            self._pair_all(unique_pairs(*self._unpaired(_provenance)))
+        if _likeness(old[old.root]) == _likeness(new[new.root]):
+            self._pair(old.root, new.root)
+        self._spread(list(self.pairs))
+        self._pair_trees(list(_ordered_pairs(*self._unpaired_values()))[::-1])
+        self._spread(self._pair_all(unique_pairs(*self._unpaired(lambda _, node: _metadata(node)))))
+        self._pair_all((a.name, b.name) for a, b in zip(old.parameters, new.parameters))
+        self._pair_replacements()
+        return self.pairs
+
+    def _pair(self, a: str, b: str) -> bool:
+        if a in self.pairs or b in self.taken:
+            return False
+        self.pairs[a] = b
+        self.taken.add(b)
+        return True
+
+    def _pair_all(self, pairs: Iterable[tuple[str, str]]) -> list[str]:
+        return [a for a, b in pairs if self._pair(a, b)]
+
+    def _unpaired(self, key: Callable[[str, Node], Hashable]) -> list[list[tuple[Hashable, str]]]:
+        sides = ((self.old, self.pairs.keys()), (self.new, self.taken))
+        return [[(key(body.name, n), n.name) for n in body.nodes if n.name not in done] for body, done in sides]
+
+    def _unpaired_values(self) -> list[list[tuple[Hashable, str]]]:
+        sides = ((self.old_values, self.pairs.keys()), (self.new_values, self.taken))
+        return [[(value, name) for name, value in values.items() if name not in done] for values, done in sides]
+
+    def _pair_by_name(self, *, sure: bool) -> None:
+        for node in self.old.nodes:
+            if node.name in self.pairs or not (other := self.new.by_name.get(node.name)):
+                continue
+            if self.old_values[node.name] == self.new_values[node.name] or (
+                sure and _likeness(node) == _likeness(other)
+            ):
+                self._pair(node.name, node.name)
+
+    def _pair_trees(self, equal: Iterable[tuple[str, str]]) -> None:
+        """Pair equal values, and their operands by position, which tells twins apart."""
+        for start in equal:
+            stack = [start]
+            while stack:
+                a, b = stack.pop()
+                if a in self.old.by_name and b in self.new.by_name and self._pair(a, b):
+                    stack += zip(self.old[a].operands, self.new[b].operands)
+
+    def _spread(self, stack: list[str]) -> None:
+        """Pair the neighbours of paired instructions that look alike."""
+        old, new = self.old, self.new
+        while stack and len(self.pairs) < min(len(old.nodes), len(new.nodes)):
+            a = stack.pop()
+            b = self.pairs[a]
+            operands = zip(old[a].operands, new[b].operands)
+            stack += self._pair_all(
+                (x, y) for x, y in operands if x not in self.pairs and _likeness(old[x]) == _likeness(new[y])
+            )
+            if users := [(_likeness(old[x]), x) for x in old.users[a] if x not in self.pairs]:
+                others = [(_likeness(new[y]), y) for y in new.users[b] if y not in self.taken]
+                stack += self._pair_all(unique_pairs(users, others))
+
+    def _pair_replacements(self) -> None:
+        """Pair what has the same operands and size in both, though its opcode changed."""
+        old = [n for n in self.old.nodes if n.name not in self.pairs and n.operands]
+        new = [n for n in self.new.nodes if n.name not in self.taken and n.operands]
+        left = [((n.shape.dimensions, *map(self.pairs.get, n.operands)), n.name) for n in old]
+        right = [((n.shape.dimensions, *n.operands), n.name) for n in new]
+        self._spread(self._pair_all(unique_pairs(left, right)))

@@ -1,0 +1,72 @@
+"""Where an instruction came from, and why."""
+
+from dataclasses import dataclass
+
+from xlabench.core import Displayable, Error
+from xlabench.ir import Instruction, Module, Source, Step
+
+CONFLICT = "conflict"
+"""The rule of a step that made a copy where two chains of layout constraints met."""
+LINK, MEETS = ", so ", "; "
+"""What joins the links of a chain in such a step's note, and what joins the two chains."""
+
+
+@dataclass(frozen=True, repr=False)
+class Why(Displayable):
+    """The history of one instruction."""
+
+    instruction: Instruction
+    steps: tuple[Step, ...]
+    """The latest things that passes did to it, oldest first. Empty if it is as it was loaded or built."""
+    originals: tuple[str, ...]
+    """The instructions of the loaded or built module that it stands for, each as `computation/name`."""
+    source: Source | None
+    chains: tuple[tuple[str, ...], ...] = ()
+    """For a copy that layout assignment made: why its operand has one layout, and why its user needs another."""
+
+    @property
+    def summary(self) -> str:
+        """One sentence."""
+        instruction = self.instruction
+        if self.chains:
+            return MEETS.join(chain[0] for chain in self.chains)
+        if self.steps:
+            return f"{instruction.name} was last rewritten by {_describe(self.steps[-1])}"
+        text = f"{instruction.name} is as it was loaded or built"
+        if instruction.opcode == "copy" and (before := instruction.operands[0].shape) != instruction.shape:
+            return f"{text}; it turns {before} into {instruction.shape}"
+        return text
+
+    def __repr__(self) -> str:
+        lines = [repr(self.instruction)]
+        for step in self.steps:
+            if step.rule == CONFLICT and self.chains:
+                lines.append(f"  {step.pass_name}: two chains of constraints met")
+                for label, chain in zip(("it has", "it needs"), _chains(step)):
+                    lines += [f"    {label}: {chain[0]}", *(f"      so {link}" for link in chain[1:])]
+            else:
+                lines.append(f"  {_describe(step)}")
+        lines.append(f"  from {', '.join(self.originals)}" if self.steps and self.originals else f"  {self.summary}")
+        if self.source:
+            lines.append(f"  at {self.source}" + (f" in {self.source.function}" if self.source.function else ""))
+        return "\n".join(lines)
+
+
+def why(module: Module, name: str | Instruction) -> Why:
+    """Which passes and rules made an instruction, from which original instructions and which line of Python."""
+    if not isinstance(module, Module):
+        raise Error(
+            f"why needs a Module, such as xb.optimize(module) or executable.module, not {type(module).__name__}"
+        )
+    instruction = module[name]
+    steps, originals = instruction.node.origin or ((), (instruction.path,))
+    conflicts = [step for step in steps if step.rule == CONFLICT and instruction.opcode == "copy"]
+    return Why(instruction, steps, originals, instruction.source, _chains(conflicts[-1]) if conflicts else ())
+
+
+def _chains(step: Step) -> tuple[tuple[str, ...], ...]:
+    return tuple(tuple(chain.split(LINK)) for chain in step.note.split(MEETS))
+
+
+def _describe(step: Step) -> str:
+    return step.pass_name + (f" ({step.rule})" if step.rule else "") + (f": {step.note}" if step.note else "")
