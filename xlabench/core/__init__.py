@@ -1,5 +1,6 @@
 """Errors, element types, layouts, shapes and literals."""
 
+from xlabench.core.bitcasts import reshape_is_bitcast, transpose_is_bitcast
 from xlabench.core.display import Displayable
 from xlabench.core.element_type import ElementType
 from xlabench.core.errors import Error, EvaluationError, ParseError, ShapeError, did_you_mean
@@ -21,4 +22,6 @@ __all__ = [
     "ShapeError",
     "Value",
     "did_you_mean",
+    "reshape_is_bitcast",
+    "transpose_is_bitcast",
 ]

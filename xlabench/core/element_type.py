@@ -26,12 +26,14 @@ class ElementType(StrEnum):
         return member
 
     PRED = "pred", 8, np.bool_
+    S1 = "s1", 1, ml_dtypes.int1
     S2 = "s2", 2, ml_dtypes.int2
     S4 = "s4", 4, ml_dtypes.int4
     S8 = "s8", 8, np.int8
     S16 = "s16", 16, np.int16
     S32 = "s32", 32, np.int32
     S64 = "s64", 64, np.int64
+    U1 = "u1", 1, ml_dtypes.uint1
     U2 = "u2", 2, ml_dtypes.uint2
     U4 = "u4", 4, ml_dtypes.uint4
     U8 = "u8", 8, np.uint8
@@ -39,6 +41,8 @@ class ElementType(StrEnum):
     U32 = "u32", 32, np.uint32
     U64 = "u64", 64, np.uint64
     F4E2M1FN = "f4e2m1fn", 4, ml_dtypes.float4_e2m1fn
+    F6E2M3FN = "f6e2m3fn", 6, ml_dtypes.float6_e2m3fn
+    F6E3M2FN = "f6e3m2fn", 6, ml_dtypes.float6_e3m2fn
     F8E3M4 = "f8e3m4", 8, ml_dtypes.float8_e3m4
     F8E4M3 = "f8e4m3", 8, ml_dtypes.float8_e4m3
     F8E4M3B11FNUZ = "f8e4m3b11fnuz", 8, ml_dtypes.float8_e4m3b11fnuz
@@ -63,9 +67,16 @@ class ElementType(StrEnum):
         if isinstance(spec, str) and spec in _BY_SPELLING:
             return _BY_SPELLING[spec]
         try:
-            return _BY_DTYPE[np.dtype(spec)]
-        except (TypeError, KeyError):
+            return _BY_DTYPE[np.dtype(spec).newbyteorder("=")]
+        except (TypeError, ValueError, SyntaxError, KeyError):
             raise ShapeError(f"{spec} is not an HLO element type{did_you_mean(str(spec), _BY_SPELLING)}") from None
+
+    @staticmethod
+    def parse(spelling: str) -> ElementType:
+        """The type with this HLO spelling. NumPy's would mislead here: its `f8` has 8 bytes."""
+        if spelling not in _BY_SPELLING or spelling == "tuple":
+            raise ShapeError(f"{spelling} is not an HLO element type{did_you_mean(spelling, _BY_SPELLING)}")
+        return _BY_SPELLING[spelling]
 
     @property
     def byte_size(self) -> int:

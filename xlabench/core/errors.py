@@ -3,13 +3,19 @@
 import difflib
 from collections.abc import Iterable
 
+MAX_NESTING = 100
+"""How deeply tuples, calls and nested text may nest. It keeps what recurses over them within Python's stack."""
+
 
 class Error(Exception):
     """Base of every error that bad input causes."""
 
 
 class ParseError(Error):
-    """Text that is not HLO."""
+    """Text that is not HLO. `line` and `column` count from 1, and are None where the text was only a fragment."""
+
+    line: int | None = None
+    column: int | None = None
 
 
 class ShapeError(Error):

@@ -6,14 +6,17 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike
 
+from xlabench.core import physical
 from xlabench.core.display import Displayable
+from xlabench.core.element_type import ElementType
 from xlabench.core.errors import Error, ShapeError
-from xlabench.core.layout import Layout
+from xlabench.core.layout import LayoutLike
+from xlabench.core.physical import Array as Array
+from xlabench.core.physical import Entries
 from xlabench.core.shape import Shape
 
-Array: TypeAlias = NDArray[Any]
 Value: TypeAlias = Any
 """An array in logical order, whatever its strides, or a Python tuple of values."""
 
@@ -21,11 +24,20 @@ Value: TypeAlias = Any
 class Literal(Displayable):
     """An array or a tuple of them, with its shape and layout."""
 
-    __slots__ = ("shape", "value")
+    __slots__ = ("_entries", "_value", "shape")
 
     def __init__(self, shape: Shape, value: Value) -> None:
         self.shape = shape
-        self.value = value
+        self._value = value
+        self._entries: Entries | None = None
+        if shape.is_sparse and value is not None:
+            stored = (value != 0) | np.signbit(value) if shape.element_type.is_float else value != 0
+            self._store(np.argwhere(stored), value[stored])
+
+    def _store(self, indices: Array, values: Array) -> None:
+        if len(values) > self.shape.physical_size:
+            raise ShapeError(f"{self.shape} holds at most {self.shape.physical_size} elements, got {len(values)}")
+        self._entries = indices, values
 
     @staticmethod
     def of(value: Any, shape: Shape | str | None = None) -> Literal:
@@ -41,26 +53,82 @@ class Literal(Displayable):
         if isinstance(value, tuple):
             parts = [Literal.of(part) for part in value]
             return Literal(Shape.tuple_of(p.shape for p in parts), tuple(p.value for p in parts))
-        array = np.asarray(value)
+        array = _as_array(value)
         python_type = None if hasattr(value, "dtype") else {"f": "f32", "i": "s32", "c": "c64"}.get(array.dtype.kind)
         return Literal.of(array, Shape.array(python_type or array.dtype, array.shape))
+
+    @staticmethod
+    def sparse(shape: Shape | str, indices: ArrayLike, values: ArrayLike) -> Literal:
+        """A literal of a shape such as `f32[9,9]sparse{4}`, from one index for each value."""
+        shape = Shape.parse(shape) if isinstance(shape, str) else shape
+        if not shape.is_sparse:
+            raise ShapeError(f"{shape} is not sparse; a sparse shape looks like f32[9,9]sparse{{4}}")
+        values, indices = _as_array(values), _as_array(indices)
+        count = values.size
+        values = conform(values, Shape.array(shape.element_type, [count]))
+        if indices.ndim == 1 and (shape.rank == 1 or count == 0) and len(indices) == count:
+            indices = indices.reshape(count, shape.rank)
+        indices = conform(indices, Shape.array("s64", [count, shape.rank]))
+        if (outside := ((indices < 0) | (indices >= shape.dimensions)).any(axis=1)).any():
+            raise ShapeError(f"index {indices[outside][0].tolist()} is outside {shape}")
+        indices, order, repeats = np.unique(indices, axis=0, return_index=True, return_counts=True)
+        if len(order) < count:
+            raise ShapeError(f"index {indices[repeats > 1][0].tolist()} is given twice")
+        literal = Literal(shape, None)
+        literal._store(indices, np.asarray(values)[order])
+        return literal
+
+    @property
+    def value(self) -> Value:
+        """The elements in logical order. A sparse literal builds its dense array on first use."""
+        if self._value is None and self._entries:
+            try:
+                self._value = np.zeros(self.shape.dimensions, self.shape.element_type.dtype)
+            except (MemoryError, ValueError):
+                raise Error(f"{self.shape} does not fit in memory as a dense array") from None
+            self._value.reshape(-1)[self._entries[0] @ np.array(self.shape.strides, np.int64)] = self._entries[1]
+        return self._value
+
+    def entries(self) -> Entries:
+        """What a sparse literal stores: one row of indices for each value, in row-major order, and the values."""
+        if self._entries is None:
+            raise Error(f"{self.shape} is not sparse; .with_layout('sparse{{n}}') makes it so")
+        return self._entries
 
     def leaves(self) -> list[Array]:
         """Every array inside, from left to right, in logical order."""
         return list(_leaves(self.value))
 
     def physical(self) -> Array:
-        """The elements in the order that memory holds them."""
-        return np.asarray(self).transpose(self.shape.minor_to_major[::-1]).reshape(-1)
+        """The flat buffer of `shape.byte_size` bytes that memory holds, padding included.
+
+        Its dtype is the element type's, but uint8 for a layout that is sparse or has an element size.
+        """
+        if self._entries:
+            return physical.sparse_buffer(self._entries, self.shape)
+        return physical.dense_buffer(np.asarray(self), self.shape)
 
     @staticmethod
-    def from_physical(buffer: Array, shape: Shape) -> Literal:
-        """The literal that a flat buffer holds. It is a view where the layout allows."""
-        order = shape.minor_to_major[::-1]
-        return Literal(shape, buffer.reshape([shape.dimensions[d] for d in order]).transpose(np.argsort(order)))
+    def from_physical(buffer: Array, shape: Shape | str) -> Literal:
+        """The literal that a buffer of elements or bytes holds. It is a view where the layout allows."""
+        shape = Shape.parse(shape) if isinstance(shape, str) else shape
+        buffer, wanted = np.ravel(buffer), shape.element_type
+        if shape.is_tuple:
+            raise ShapeError(f"a tuple {shape} has one buffer for each of its arrays")
+        if buffer.dtype != wanted.dtype and buffer.dtype != np.uint8:
+            buffer = conform(buffer, Shape.array(wanted, buffer.shape))
+        if shape.is_array and buffer.nbytes != shape.byte_size:
+            raise ShapeError(f"{shape} takes {shape.byte_size} bytes, got a buffer of {buffer.nbytes}")
+        if shape.is_sparse:
+            return Literal.sparse(shape, *physical.sparse_entries(buffer, shape))
+        return Literal(shape, physical.dense_array(buffer, shape))
 
-    def with_layout(self, layout: Layout | str | tuple[int, ...]) -> Literal:
-        return Literal(self.shape.with_layout(layout), self.value)
+    def with_layout(self, layout: LayoutLike) -> Literal:
+        """The same values, laid out another way."""
+        shape = self.shape.with_layout(layout)
+        return (
+            Literal.sparse(shape, *self._entries) if self._entries and shape.is_sparse else Literal(shape, self.value)
+        )
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if self.shape.is_tuple:
@@ -79,8 +147,9 @@ class Literal(Displayable):
         """Whether the shapes are the same but for layouts, and the elements bit for bit."""
         if not isinstance(other, Literal):
             return NotImplemented
-        pairs = zip(self.leaves(), other.leaves())
-        return self.shape.compatible(other.shape) and all(a.tobytes() == b.tobytes() for a, b in pairs)
+        return self.shape.compatible(other.shape) and all(
+            a is b or (a.shape == b.shape and a.tobytes() == b.tobytes()) for a, b in zip(self.leaves(), other.leaves())
+        )
 
     def __hash__(self) -> int:
         return hash(tuple((leaf.shape, leaf.flat[:16].tobytes()) for leaf in self.leaves()))
@@ -88,6 +157,11 @@ class Literal(Displayable):
     def __repr__(self) -> str:
         if self.shape.is_tuple:
             return "(" + ",\n ".join(repr(self[i]) for i in range(len(self))) + ")"
+        if self._entries:
+            indices, values = (np.array2string(part, separator=", ") for part in self._entries)
+            return f"{self.shape}\nindices {' '.join(indices.split())}\nvalues {values}"
+        if not self.shape.is_array:
+            return str(self.shape)
         separator = "\n" if self.shape.rank > 1 else " "
         return f"{self.shape}{separator}{np.array2string(self.value, separator=', ')}"
 
@@ -100,6 +174,16 @@ def _leaves(value: Value) -> Iterator[Array]:
         yield value
 
 
+def _as_array(value: Any) -> Array:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError) as error:
+        raise ShapeError(f"expected an array, got a {type(value).__name__} that is not one: {error}") from None
+    if array.dtype.kind in "OSUMm":
+        raise ShapeError(f"expected an array of numbers, got {repr(value)[:60]}")
+    return array
+
+
 def conform(value: Any, shape: Shape) -> Value:
     """A user's value as one of this shape, converted only where that loses no meaning."""
     if isinstance(value, Literal):
@@ -108,16 +192,28 @@ def conform(value: Any, shape: Shape) -> Value:
         if not isinstance(value, tuple | list) or len(value) != len(shape.elements):
             raise ShapeError(f"expected a tuple of {len(shape.elements)} for {shape.text(layout=False)}")
         return tuple(conform(part, element) for part, element in zip(value, shape.elements))
-    array, wanted = np.asarray(value), shape.element_type
-    if array.shape != shape.dimensions:
+    if not shape.is_array:
+        return np.zeros((), shape.element_type.dtype)
+    array, wanted = _as_array(value), shape.element_type
+    if array.shape != shape.dimensions and not _within_bounds(array.shape, shape):
         raise ShapeError(f"expected {shape.text(layout=False)}, got dimensions {list(array.shape)}")
     if array.dtype == wanted.dtype:
         return array
-    given = Shape.array(array.dtype).element_type
-    if given.is_complex > wanted.is_complex or (given.is_float and not (wanted.is_float or wanted.is_complex)):
+    given, inexact = ElementType.of(array.dtype), wanted.is_float or wanted.is_complex
+    if array.size and (given.is_complex > wanted.is_complex or (given.is_float and not inexact)):
         raise ShapeError(f"expected {shape.text(layout=False)}, got {given} values")
+    if array.size and not inexact:
+        low, high = physical.integer_range(wanted)
+        if int(array.min()) < low or int(array.max()) > high:
+            raise ShapeError(f"expected {shape.text(layout=False)}, got values that {wanted} cannot hold")
+    if not np.can_cast(array.dtype, wanted.dtype, "unsafe"):  # NumPy lacks some casts between narrow types.
+        array = array.astype(np.float32)
     with np.errstate(all="ignore"):
-        converted = array.astype(wanted.dtype)
-    if not (wanted.is_float or wanted.is_complex) and not np.array_equal(converted, array):
-        raise ShapeError(f"expected {shape.text(layout=False)}, got values that {wanted} cannot hold")
-    return converted
+        return array.astype(wanted.dtype)
+
+
+def _within_bounds(sizes: tuple[int, ...], shape: Shape) -> bool:
+    if shape.is_unbounded:
+        raise ShapeError(f"{shape.text(layout=False)} has a dimension of unknown size; export it with fixed sizes")
+    pairs = enumerate(zip(sizes, shape.dimensions))
+    return len(sizes) == shape.rank and all(n == bound or (n < bound and d in shape.dynamic) for d, (n, bound) in pairs)

@@ -6,17 +6,21 @@ import functools
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from numpy.typing import DTypeLike
 
 from xlabench.core.display import Displayable
 from xlabench.core.element_type import ElementType
-from xlabench.core.errors import ParseError, ShapeError
-from xlabench.core.layout import Layout
+from xlabench.core.errors import MAX_NESTING, ParseError, ShapeError
+from xlabench.core.layout import Layout, LayoutLike
+from xlabench.core.offsets import OffsetMap
 
 ShapeIndex = tuple[int, ...]
 """A path into nested tuples."""
+
+UNBOUNDED = -1
+"""The size of a dimension written `?`. A module with one can be read and printed, but not run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +33,8 @@ class Shape(Displayable):
     elements: tuple[Shape, ...] = ()
     dynamic: tuple[int, ...] = ()
     """The dimensions whose size is only a bound."""
+    is_buffer: bool = False
+    """Whether it is written `b(...)`: an array that custom calls change in place."""
 
     @staticmethod
     def array(element_type: DTypeLike, dimensions: Iterable[int] = (), layout: Layout | None = None) -> Shape:
@@ -67,18 +73,36 @@ class Shape(Displayable):
     @property
     def size(self) -> int:
         """The number of logical elements of an array."""
-        return math.prod(self.dimensions)
+        return 0 if self.dynamic and UNBOUNDED in self.dimensions else math.prod(self.dimensions)
+
+    @property
+    def is_unbounded(self) -> bool:
+        """Whether it, or an array inside it, has a `?` dimension."""
+        return UNBOUNDED in self.dimensions or any(element.is_unbounded for element in self.elements)
+
+    @property
+    def physical_size(self) -> int:
+        """The number of elements that an array has room for, padding included."""
+        layout = self.layout
+        if layout is None or layout.is_permutation or self.is_unbounded:
+            return self.size
+        return self.offset_map.size if layout.max_sparse_elements is None else layout.max_sparse_elements
 
     @property
     def byte_size(self) -> int:
-        """Bytes in memory, summed over a tuple's arrays."""
+        """Bytes in memory with padding, packing and sparse indices, summed over a tuple's arrays."""
         if self.is_tuple:
             return sum(element.byte_size for element in self.elements)
-        return self.size * self.element_type.byte_size
+        layout = self.layout
+        if layout is None or layout.is_permutation:
+            return self.size * self.element_type.byte_size
+        bits = layout.element_size_in_bits or 8 * self.element_type.byte_size
+        return (self.physical_size * (bits + 64 * self.rank * layout.is_sparse) + 7) // 8
 
     @property
     def minor_to_major(self) -> tuple[int, ...]:
-        return (self.layout or Layout.default(self.rank)).minor_to_major
+        """The layout's order, or the default one for an array that is sparse or has no layout."""
+        return (self.layout and self.layout.minor_to_major) or Layout.default(self.rank).minor_to_major
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -89,24 +113,95 @@ class Shape(Displayable):
             step *= self.dimensions[dimension]
         return tuple(strides)
 
+    @property
+    def offset_map(self) -> OffsetMap:
+        """`linear_index` and `logical_index` for whole arrays of indices."""
+        if not self.is_array or self.is_unbounded:
+            raise ShapeError(f"{self} is not an array of known size, so it has no offsets")
+        return OffsetMap(self.dimensions, self.layout or Layout.default(self.rank))
+
     def linear_index(self, index: Sequence[int]) -> int:
         """The offset in memory, in elements, of the element at a logical index."""
         if len(index) != self.rank or not all(0 <= i < n for i, n in zip(index, self.dimensions)):
             raise ShapeError(f"index {tuple(index)} is outside {self}")
-        return sum(i * stride for i, stride in zip(index, self.strides))
+        return int(self.offset_map.offsets(index))
+
+    def logical_index(self, offset: int) -> tuple[int, ...] | None:
+        """The index of the element at an offset in memory, or None where that is padding."""
+        offset_map = self.offset_map
+        if not 0 <= offset < offset_map.size:
+            raise ShapeError(f"offset {offset} is outside the {offset_map.size} elements of {self}")
+        index, held = offset_map.indices(offset)
+        return tuple(map(int, index)) if held else None
+
+    @property
+    def has_layout(self) -> bool:
+        """Whether every array inside has one. Tokens and opaque values need none."""
+        return all(leaf.layout or not leaf.is_array for _, leaf in self.leaves())
+
+    @property
+    def is_dense(self) -> bool:
+        return self.layout is not None and self.layout.is_dense
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.layout is not None and self.layout.is_sparse
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether its layout's padded dimensions make any dimension larger."""
+        return self.layout is not None and self.layout.padded_dimensions not in ((), self.dimensions)
+
+    def validate(self) -> None:
+        """Raise unless each array inside has a layout that fits it, and nothing else has one."""
+        if not self.is_array and self.layout:
+            kind = "a tuple" if self.is_tuple else "a token" if self.element_type == "token" else "an opaque value"
+            raise ShapeError(f"{kind} cannot have a layout, but has {self.layout}")
+        if self.is_array and not self.layout:
+            raise ShapeError(f"the array {self} has no layout")
+        if self.layout:
+            self.layout.validate(self.dimensions)
+        for element in self.elements:
+            element.validate()
 
     def with_type(self, element_type: ElementType) -> Shape:
-        return Shape(element_type, self.dimensions, self.layout, (), self.dynamic)
+        layout = self.layout
+        if layout and layout.element_size_in_bits and element_type.bits != self.element_type.bits:
+            layout = replace(layout, element_size_in_bits=0)
+        return Shape(element_type, self.dimensions, layout, (), self.dynamic)
 
-    def with_layout(self, layout: Layout | str | tuple[int, ...]) -> Shape:
-        layout = Layout.of(layout)
-        if not self.is_array:
-            raise ShapeError(f"{self} is not an array, so it cannot have a layout")
-        layout.validate(self.dimensions)
-        return Shape(self.element_type, self.dimensions, layout, (), self.dynamic)
+    def with_layout(self, layout: LayoutLike) -> Shape:
+        shape = Shape(self.element_type, self.dimensions, Layout.of(layout), (), self.dynamic, self.is_buffer)
+        shape.validate()
+        return shape
 
     def with_default_layout(self) -> Shape:
         return self.map_arrays(lambda leaf: leaf.with_layout(Layout.default(leaf.rank)))
+
+    def without_layout(self) -> Shape:
+        return self.map_arrays(lambda leaf: replace(leaf, layout=None))
+
+    def with_layouts_of(self, source: Shape) -> Shape:
+        """This shape with another's layouts, and with none where the other has none."""
+        if self.is_tuple != source.is_tuple:
+            raise ShapeError(f"cannot copy layouts from {source} to {self}: their tuple structures differ")
+        if len(self.elements) != len(source.elements):
+            raise ShapeError(f"cannot copy layouts from {source} to {self}: their tuple lengths differ")
+        if self.is_tuple:
+            return Shape.tuple_of(map(Shape.with_layouts_of, self.elements, source.elements))
+        if source.layout is None:
+            return self.without_layout()
+        if self.rank != source.rank:
+            raise ShapeError(f"cannot copy layouts from {source} to {self}: their ranks differ")
+        return self.with_layout(source.layout)
+
+    def layouts_equal(self, other: Shape) -> bool:
+        """Whether all their layouts are equal. Sizes and element types do not count, but ranks do."""
+        return (
+            (self.is_tuple, len(self.elements), self.rank) == (other.is_tuple, len(other.elements), other.rank)
+            and self.layout == other.layout
+            and all(map(Shape.layouts_equal, self.elements, other.elements))
+        )
 
     def leaves(self) -> Iterator[tuple[ShapeIndex, Shape]]:
         """Each shape inside that is not a tuple, with its path, from left to right."""
@@ -134,15 +229,26 @@ class Shape(Displayable):
         return (
             self.dimensions == other.dimensions
             and len(self.elements) == len(other.elements)
-            and all(x.compatible(y, ignore_precision=ignore_precision) for x, y in zip(self.elements, other.elements))
+            and (
+                not self.elements
+                or all(
+                    x.compatible(y, ignore_precision=ignore_precision) for x, y in zip(self.elements, other.elements)
+                )
+            )
         )
 
     def text(self, *, layout: bool = True) -> str:
         if self.is_tuple:
             return "(" + ", ".join(element.text(layout=layout) for element in self.elements) + ")"
-        sizes = ",".join(f"<={n}" if d in self.dynamic else str(n) for d, n in enumerate(self.dimensions))
+        sizes = ",".join(
+            [
+                "?" if n == UNBOUNDED else f"<={n}" if d in self.dynamic else str(n)
+                for d, n in enumerate(self.dimensions)
+            ]
+        )
         order = str(self.layout) if layout and self.layout else ""
-        return f"{self.element_type}[{sizes}]{'' if order == '{}' else order}"
+        text = f"{self.element_type}[{sizes}]{'' if order == '{}' else order}"
+        return f"b({text})" if self.is_buffer else text
 
     def __str__(self) -> str:
         return self.text()
@@ -161,33 +267,78 @@ class ProgramShape:
     @staticmethod
     def parse(text: str) -> ProgramShape:
         parameters, arrow, result = text.partition("->")
-        if not arrow:
-            raise ParseError(f"{text!r} is not a program shape; one looks like (f32[4])->f32[]")
-        return ProgramShape(Shape.parse(parameters).elements, Shape.parse(result))
+        shapes = Shape.parse(parameters) if arrow else None
+        if not shapes or not shapes.is_tuple:
+            raise ParseError(f"{text[:80]!r} is not a program shape; one looks like (f32[4])->f32[]")
+        return ProgramShape(shapes.elements, Shape.parse(result))
+
+    @property
+    def has_layout(self) -> bool:
+        return all(shape.has_layout for shape in (*self.parameters, self.result))
+
+    def with_default_layout(self) -> ProgramShape:
+        return ProgramShape(tuple(map(Shape.with_default_layout, self.parameters)), self.result.with_default_layout())
+
+    def without_layout(self) -> ProgramShape:
+        return ProgramShape(tuple(map(Shape.without_layout, self.parameters)), self.result.without_layout())
+
+    def compatible(self, other: ProgramShape) -> bool:
+        """Whether they are equal but for layouts."""
+        same_parameters = Shape.tuple_of(self.parameters).compatible(Shape.tuple_of(other.parameters))
+        return same_parameters and self.result.compatible(other.result)
+
+    def text(self, *, layout: bool = True) -> str:
+        return f"{Shape.tuple_of(self.parameters).text(layout=layout)}->{self.result.text(layout=layout)}"
 
     def __str__(self) -> str:
-        return f"{Shape.tuple_of(self.parameters)}->{self.result}"
+        return self.text()
+
+    def __repr__(self) -> str:
+        return self.text()
 
 
-_SPACE = re.compile(r"(?:\s+|/\*.*?\*/)*", re.DOTALL)
-_ARRAY = re.compile(r"([a-z]\w*)\[([\d\s,<=]*)\](\{[\d\s,]*(?::[^{}]*)?\})?")
+COMMENT = r"/\*(?s:.*?)\*/|//[^\n]*+"
+SPACE = rf"\s*+(?:(?:{COMMENT})\s*+)*+"
+"""A pattern for whatever may stand between two tokens."""
+
+_SPACE = re.compile(SPACE)
+_COMMENT = re.compile(COMMENT)
+# After a space, a brace opens a layout only if a number or a colon follows: it may be a computation's.
+_LAYOUT = r"(?:\s*+(?=\{\s*[\d:]))?\{[-\d\s,]*+(?::(?:[^{}]++|\{[^{}]*+\})*+)?\}|\s*+sparse\s*\{[^{}]*+\}"
+_ARRAY = re.compile(rf"([a-z]\w*+)\[([^\[\]]*+)\]({_LAYOUT})?")
+_SIZE = re.compile(r"\s*(?:(<=)?\s*([0-9]{1,18})|\?)\s*")
 
 
-def read_shape(text: str, position: int) -> tuple[Shape, int]:
+def without_comments(text: str) -> str:
+    """Text that holds no strings, with a space in place of each comment."""
+    return _COMMENT.sub(" ", text) if "/" in text and ("*/" in text or "//" in text) else text
+
+
+def read_shape(text: str, position: int, depth: int = 0) -> tuple[Shape, int]:
     """The shape that starts at a position, and where it ends."""
-    position = _skip(text, position)
     if match := _ARRAY.match(text, position):
         return _array(*match.groups()), match.end()
-    if not text.startswith("(", position):
-        raise ParseError(f"expected a shape such as f32[2,3], got {text[position : position + 20]!r}")
-    elements = []
-    position = _skip(text, position + 1)
+    if (start := _skip(text, position)) != position:
+        return read_shape(text, start, depth)
+    is_buffer = text.startswith("b(", position)
+    if not text.startswith("(", position + is_buffer):
+        found = text[position : position + 20].partition("\n")[0]
+        raise ParseError(f"expected a shape such as f32[2,3], got {repr(found) if found else 'the end of the text'}")
+    if depth == MAX_NESTING:
+        raise ParseError(f"tuples are nested more than {MAX_NESTING} deep")
+    elements: list[Shape] = []
+    position = _skip(text, position + is_buffer + 1)
     while not text.startswith(")", position):
-        element, position = read_shape(text, position)
+        if elements and not text.startswith(",", position):
+            raise ParseError("expected ',' or ')' in a tuple shape")
+        element, position = read_shape(text, _skip(text, position + bool(elements)), depth + 1)
         elements.append(element)
         position = _skip(text, position)
-        position += text.startswith(",", position)
-    return Shape.tuple_of(elements), position + 1
+    if not is_buffer:
+        return Shape.tuple_of(elements), position + 1
+    if len(elements) != 1 or not elements[0].is_array:
+        raise ParseError("a buffer shape b(...) holds one array")
+    return replace(elements[0], is_buffer=True), position + 1
 
 
 def _skip(text: str, position: int) -> int:
@@ -197,10 +348,17 @@ def _skip(text: str, position: int) -> int:
 
 @functools.lru_cache(maxsize=4096)
 def _array(type_text: str, sizes_text: str, layout_text: str | None) -> Shape:
-    element_type = ElementType.of(type_text)
-    if not element_type.bits:
-        return Shape(element_type)
-    sizes = re.findall(r"(<=)?\s*(\d+)", sizes_text)
-    layout = Layout.parse(layout_text) if layout_text else Layout.default(len(sizes))
-    dynamic = tuple(d for d, (bound, _) in enumerate(sizes) if bound)
-    return Shape(element_type, tuple(int(n) for _, n in sizes), dynamic=dynamic).with_layout(layout)
+    element_type, sizes, dynamic = ElementType.parse(type_text), [], []
+    sizes_text = without_comments(sizes_text).strip()
+    for dimension, word in enumerate(sizes_text.split(",") if sizes_text else ()):
+        size = _SIZE.fullmatch(word)
+        if not size:
+            raise ParseError(f"{word.strip()[:30]!r} is not a dimension's size, such as 8, <=8 or ?")
+        sizes.append(int(size[2] or UNBOUNDED))
+        dynamic += [dimension] if size[1] or not size[2] else []
+    if sizes and not element_type.bits:
+        raise ShapeError(f"{element_type} cannot have dimensions")
+    if math.prod(n for n in sizes if n > 0) >= 2**63:
+        raise ShapeError(f"{type_text}[{sizes_text[:80]}] has more elements than 64 bits can count")
+    shape = Shape(element_type, tuple(sizes), dynamic=tuple(dynamic))
+    return shape.with_layout(layout_text) if layout_text else shape.with_default_layout()
