@@ -1,0 +1,1 @@
+"""Facts about a module that need no run: cost, aliasing, live ranges, schedules and differences."""

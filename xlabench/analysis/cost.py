@@ -1,0 +1,122 @@
+"""The static count of arithmetic and memory traffic."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from xlabench.analysis.trip_count import trip_count
+from xlabench.core import Displayable, Error
+from xlabench.ir import Body, Instruction, Module, Node
+from xlabench.ops import Trait
+
+_FREE = ("parameter", "constant", "bitcast")
+_READS_A_PART = ("slice", "dynamic-slice", "gather")
+
+
+class Work(NamedTuple):
+    """What one execution of an instruction takes, with all that it calls."""
+
+    flops: int = 0
+    bytes_accessed: int = 0
+
+    @property
+    def intensity(self) -> float:
+        """FLOPs for each byte."""
+        return self.flops / self.bytes_accessed if self.bytes_accessed else 0.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cost(Displayable):
+    """FLOPs and bytes moved for one run of a module. `cost["name"]` is one instruction's share."""
+
+    module: Module
+    flops: int
+    bytes_accessed: int
+    by_path: Mapping[str, Work]
+    """One execution of each instruction, by `computation/name`."""
+    uncounted_loops: tuple[Instruction, ...] = field(default=())
+    """Loops whose trip count depends on data. They count as one iteration."""
+
+    def __getitem__(self, key: str | Instruction) -> Work:
+        return self.by_path[self.module[key].path]
+
+    def __repr__(self) -> str:
+        lines = [f"{self.module.name}: {self.flops:,} FLOPs, {self.bytes_accessed:,} bytes accessed"]
+        lines += [f"%{loop.name} counts as one iteration: its trip count is unknown" for loop in self.uncounted_loops]
+        return "\n".join(lines)
+
+
+def cost(subject: Module | Instruction) -> Cost:
+    """Count the FLOPs and the bytes read and written by a module, or by one instruction, without running it.
+
+    A loop counts each iteration where its trip count is static, and a conditional counts its dearest branch.
+    """
+    if not isinstance(subject, Module | Instruction):
+        raise Error(f"cost takes a Module or an instruction, not {type(subject).__name__}")
+    module = subject if isinstance(subject, Module) else subject.module
+    by_path: dict[str, Work] = {}
+    totals: dict[str, Work] = {}
+    uncounted = []
+    for body in module.bodies.values():
+        works = []
+        for node in body.nodes:
+            if node.opcode == "while":
+                trips = trip_count(node, body, module.bodies)
+                if trips is None:
+                    uncounted.append(Instruction(module, body, node))
+                each = _sum([totals[name] for name in (node.attrs["condition"], node.attrs["body"])])
+                work = each if trips is None else Work(each.flops * trips, each.bytes_accessed * trips)
+            elif node.opcode in ("call", "conditional"):
+                work = max(totals[name] for name in node.callees)
+            elif node.opcode == "fusion":
+                work = Work(totals[node.attrs["calls"]].flops, _fusion_bytes(module.bodies[node.attrs["calls"]]))
+            else:
+                work = _own_work(node, body, module.bodies)
+            works.append(by_path.setdefault(f"{body.name}/{node.name}", work))
+        totals[body.name] = _sum(works)
+    total = totals[module.entry_name] if isinstance(subject, Module) else by_path[subject.path]
+    return Cost(module, *total, by_path, tuple(uncounted))
+
+
+def _sum(works: list[Work]) -> Work:
+    return Work(sum([work.flops for work in works]), sum([work.bytes_accessed for work in works]))
+
+
+def _own_work(node: Node, body: Body, bodies: Mapping[str, Body]) -> Work:
+    op = node.op
+    if node.opcode in _FREE or (op and op.has(Trait.FORWARDS)):
+        return Work()
+    read = sum([_bytes_read(node, position, body) for position in range(len(node.operands))])
+    return Work(op.flops(body.site(node, bodies)) if op else 0, read + _bytes_written(node, body))
+
+
+def _fusion_bytes(body: Body) -> int:
+    """Values inside a fusion have no memory, and no parameter is read more than once."""
+    total = _bytes_written(body[body.root], body)
+    for parameter in body.parameters:
+        users = [body[name] for name in body.users[parameter.name]]
+        uses = [(user, i) for user in users for i, name in enumerate(user.operands) if name == parameter.name]
+        total += min(parameter.shape.byte_size, sum([_bytes_read(user, i, body) for user, i in uses]))
+    return total
+
+
+def _bytes_read(node: Node, position: int, body: Body) -> int:
+    whole = body[node.operands[position]].shape.byte_size
+    if position == 0 and node.opcode in _READS_A_PART:
+        return node.shape.byte_size
+    if position == 0 and node.opcode == "dynamic-update-slice":
+        return 0
+    if node.opcode == "scatter" and position < len(node.operands) // 2:
+        return min(whole, body[node.operands[position + len(node.operands) // 2 + 1]].shape.byte_size)
+    return whole
+
+
+def _bytes_written(node: Node, body: Body) -> int:
+    """Updates are counted as done in place."""
+    if node.opcode == "dynamic-update-slice":
+        return body[node.operands[1]].shape.byte_size
+    if node.opcode == "scatter":
+        return sum([_bytes_read(node, position, body) for position in range(len(node.operands) // 2)])
+    return node.shape.byte_size

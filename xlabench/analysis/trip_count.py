@@ -1,0 +1,73 @@
+"""How often a counted loop runs."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from xlabench.ir import Body, Node
+
+_MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE"}
+
+
+def trip_count(loop: Node, caller: Body, bodies: Mapping[str, Body]) -> int | None:
+    """The iterations of a `while` that steps an integer by a constant from one constant to another, else None."""
+    condition, body = bodies[loop.attrs["condition"]], bodies[loop.attrs["body"]]
+    state = _Scope(caller, bodies).resolve(loop.operands[0])
+    test, operands = _Scope(condition, bodies).operation(condition.root)
+    direction = test.attrs.get("direction")
+    if state.opcode != "tuple" or test.opcode != "compare" or direction not in _MIRRORED:
+        return None
+    if operands[0].opcode == "constant":
+        operands, direction = operands[::-1], _MIRRORED[direction]
+    index, root = _state_index(operands[0], condition), body[body.root]
+    if index is None or root.opcode != "tuple":
+        return None
+    update, terms = _Scope(body, bodies).operation(root.operands[index])
+    if update.opcode == "add" and terms[0].opcode == "constant":
+        terms = terms[::-1]
+    if update.opcode not in ("add", "subtract") or _state_index(terms[0], body) != index:
+        return None
+    start, stop, step = map(_integer, (_Scope(caller, bodies).resolve(state.operands[index]), operands[1], terms[1]))
+    if start is None or stop is None or step is None:
+        return None
+    step, sign = step if update.opcode == "add" else -step, 1 if direction[0] == "L" else -1
+    if step * sign <= 0:
+        return None
+    count = max(0, -((start - stop - sign * (direction[1] == "E")) // step))
+    counter = update.shape.element_type
+    wraps = counter.bits < 8 or not np.iinfo(counter.dtype).min <= start + count * step <= np.iinfo(counter.dtype).max
+    return None if wraps else count
+
+
+class _Scope:
+    """Reads a computation through its copies and its fusions of one operation."""
+
+    def __init__(self, body: Body, bodies: Mapping[str, Body]) -> None:
+        self.body, self.bodies = body, bodies
+
+    def resolve(self, name: str) -> Node:
+        node = self.body[name]
+        while node.opcode == "copy":
+            node = self.body[node.operands[0]]
+        return node
+
+    def operation(self, name: str) -> tuple[Node, list[Node]]:
+        node = self.resolve(name)
+        operands = [self.resolve(operand) for operand in node.operands]
+        if node.opcode != "fusion":
+            return node, operands
+        inner = self.bodies[node.attrs["calls"]]
+        inside = [inner[operand] for operand in inner[inner.root].operands]
+        if any(each.opcode not in ("parameter", "constant") for each in inside):
+            return node, operands
+        return inner[inner.root], [operands[n.attrs["number"]] if n.opcode == "parameter" else n for n in inside]
+
+
+def _state_index(node: Node, body: Body) -> int | None:
+    is_state = node.opcode == "get-tuple-element" and body[node.operands[0]].opcode == "parameter"
+    return int(node.attrs["index"]) if is_state else None
+
+
+def _integer(node: Node) -> int | None:
+    known = node.opcode == "constant" and node.attrs["value"] is not None and node.shape.element_type.is_integer
+    return int(node.attrs["value"].value) if known else None

@@ -1,0 +1,1 @@
+"""The executor that compiles to native code through LLVM."""

@@ -1,0 +1,129 @@
+"""What every backend's compiled program can do."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from xlabench.analysis.cost import Work, cost
+from xlabench.backends.timing import KernelProfile, Profile, Roofline, Timing
+from xlabench.core import Displayable, Literal
+from xlabench.ir import Instruction, Module
+from xlabench.kernels.plan.steps import Copy, Launch
+
+_MIN_RUNS, _MAX_RUNS = 3, 200
+
+T = TypeVar("T")
+
+
+class Sample(NamedTuple):
+    """The time that one kernel took in one run, over all its launches."""
+
+    instruction: Instruction
+    seconds: float
+    launches: int
+    is_fallback: bool = False
+    copied_bytes: int | None = None
+    """For a copy that lowering made."""
+
+    @staticmethod
+    def of(step: Launch | Copy, seconds: float, launches: int, is_fallback: bool = False) -> Sample:
+        if isinstance(step, Copy):
+            copied = None if step.instruction.opcode == "copy" else step.size
+        else:
+            copied = None if step.node is step.instruction.node else step.node.shape.byte_size
+        return Sample(step.instruction, seconds, launches, is_fallback, copied)
+
+
+class Executable(Displayable):
+    """A compiled module. Call it with arrays, and with the keywords of `evaluate`, for a `Literal`."""
+
+    backend: str
+    _profile_note = ""
+
+    def __init__(self, module: Module, options: Mapping[str, Any]) -> None:
+        self.module = module
+        """The module after the passes."""
+        self._options = options
+
+    def __call__(self, *arguments: Any, **options: Any) -> Literal:
+        raise NotImplementedError
+
+    @property
+    def fallbacks(self) -> tuple[Instruction, ...]:
+        """The instructions that have no kernel, and so run in the evaluator."""
+        return ()
+
+    @property
+    def sources(self) -> Mapping[str, str]:
+        """The generated code of each kernel, by its instruction's `computation/name`."""
+        return {}
+
+    @property
+    def source(self) -> str:
+        """All the generated code."""
+        return "\n".join(dict.fromkeys(self.sources.values()))
+
+    def profile(self, *arguments: Any, seconds: float = 0.3, **options: Any) -> Profile:
+        """Time whole calls and each kernel, for about this many seconds. Donated arguments are left alone."""
+        arguments = self._repeatable(arguments)
+        self(*arguments, **options)
+        roofline = self._roofline()
+        total = Timing(tuple(_repeat(lambda: self._time_call(arguments, options), seconds / 2)))
+        runs = _repeat(lambda: self._sample_kernels(arguments, options), seconds / 2)
+        works = cost(self.module).by_path
+        groups: dict[tuple[Instruction, bool], list[list[Sample]]] = {}
+        for number, run in enumerate(runs):
+            for sample in run:
+                if sample.launches:
+                    key = sample.instruction, sample.copied_bytes is None
+                    groups.setdefault(key, [[] for _ in runs])[number].append(sample)
+        kernels = tuple(_summary(group, works, roofline) for group in groups.values())
+        return Profile(self.module, self.backend, total, kernels, roofline, self._profile_note)
+
+    def _repeatable(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        """Arguments that can be passed again and again."""
+        return tuple(arguments)
+
+    def _time_call(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> float:
+        began = time.perf_counter()
+        self(*arguments, **options)
+        return time.perf_counter() - began
+
+    def _sample_kernels(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> list[Sample]:
+        """Run once, timing each kernel."""
+        raise NotImplementedError
+
+    def _roofline(self) -> Roofline | None:
+        return None
+
+    def __repr__(self) -> str:
+        fallbacks = f", {len(self.fallbacks)} left to the evaluator" * bool(self.fallbacks)
+        return f"Executable({self.module.name} on {self.backend}: {self.module.signature}{fallbacks})"
+
+
+def _repeat(measure: Callable[[], T], seconds: float) -> list[T]:
+    """Several measurements, but only one of something that alone takes far longer than allowed."""
+    began, results = time.perf_counter(), [measure()]
+    while len(results) < _MAX_RUNS:
+        if time.perf_counter() - began > (seconds if len(results) >= _MIN_RUNS else 10 * seconds):
+            break
+        results.append(measure())
+    return results
+
+
+def _summary(runs: list[list[Sample]], works: Mapping[str, Work], roofline: Roofline | None) -> KernelProfile:
+    """One row for an instruction, however many call sites it was inlined at."""
+    samples = next(run for run in runs if run)
+    first, launches = samples[0], sum(sample.launches for sample in samples)
+    if first.copied_bytes is None:
+        flops, moved = (count * launches for count in works[first.instruction.path])
+    else:
+        flops, moved = 0, sum(2 * (sample.copied_bytes or 0) * sample.launches for sample in samples)
+    timing = Timing(tuple(sum(sample.seconds for sample in run) for run in runs))
+    share = None
+    if roofline and timing.median:
+        share = launches * roofline.seconds(flops / launches, moved / launches) / timing.median
+    is_inserted = first.copied_bytes is not None
+    return KernelProfile(first.instruction, timing, launches, flops, moved, first.is_fallback, is_inserted, share)

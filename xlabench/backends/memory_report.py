@@ -1,0 +1,123 @@
+"""A buffer plan as a timeline."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from xlabench.backends.units import bytes_text
+from xlabench.core import Displayable, Error
+from xlabench.ir import Instruction, Module
+from xlabench.kernels.plan.steps import Buffer, Plan, walk
+
+_ROWS_SHOWN = 12
+
+
+class Moment(NamedTuple):
+    """Memory while one instruction runs."""
+
+    peak_bytes: int
+    temp_bytes: int
+    live: tuple[Buffer, ...]
+    """Largest first."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Memory(Displayable):
+    """The buffer plan that a module runs with. `memory["name"]` is what is live while that instruction runs."""
+
+    plan: Plan
+    backend: str
+
+    @property
+    def module(self) -> Module:
+        return self.plan.module
+
+    @cached_property
+    def steps(self) -> tuple[Instruction, ...]:
+        """The instruction behind each kernel, copy, loop and branch, in program order."""
+        return tuple(step.instruction for step in walk(self.plan.steps)) or (self.module.entry.root,)
+
+    @property
+    def kernel_count(self) -> int:
+        return len(self.plan.launches)
+
+    @cached_property
+    def buffers(self) -> tuple[Buffer, ...]:
+        """Each has `.instruction`, `.shape`, `.size`, `.kind`, `.offset`, and its `.first` and `.last` step."""
+        return tuple(buffer for buffer in self.plan.buffers if buffer.size and buffer.first <= buffer.last)
+
+    @cached_property
+    def timeline(self) -> tuple[int, ...]:
+        """The bytes that are live at each step."""
+        changes = [0] * (len(self.steps) + 1)
+        for buffer in self.buffers:
+            changes[buffer.first] += buffer.size
+            changes[buffer.last + 1] -= buffer.size
+        return tuple(itertools.accumulate(changes[:-1]))
+
+    @property
+    def peak_bytes(self) -> int:
+        """The most that is live at once, with arguments, constants and results."""
+        return max(self.timeline)
+
+    @property
+    def peak_step(self) -> int:
+        return self.timeline.index(self.peak_bytes)
+
+    @property
+    def at_peak(self) -> tuple[Buffer, ...]:
+        return self.live_at(self.peak_step)
+
+    @property
+    def temp_bytes(self) -> int:
+        """The size of the arena, which holds all that is not an argument, a constant or a result."""
+        return self.plan.arena.size
+
+    @property
+    def argument_bytes(self) -> int:
+        return sum(view.buffer.allocation.size for view in self.plan.arguments)
+
+    @property
+    def result_bytes(self) -> int:
+        """Without the results that take a donated argument's place."""
+        allocations = [view.buffer.allocation for view in self.plan.results]
+        return sum(allocation.size for allocation in allocations if allocation.kind == "result")
+
+    @property
+    def constant_bytes(self) -> int:
+        return sum(allocation.size for allocation in self.plan.constants)
+
+    @property
+    def total_bytes(self) -> int:
+        """All that a call holds."""
+        return self.argument_bytes + self.constant_bytes + self.result_bytes + self.temp_bytes
+
+    def live_at(self, step: int) -> tuple[Buffer, ...]:
+        """Largest first."""
+        return tuple(sorted((b for b in self.buffers if b.first <= step <= b.last), key=lambda b: -b.size))
+
+    def __getitem__(self, key: str | Instruction) -> Moment:
+        instruction = self.module[key]
+        if instruction not in self.plan.spans:
+            raise Error(f"%{instruction.name} runs inside a kernel or not at all, so it has no place in the plan")
+        step = max(self.plan.spans[instruction], key=self.timeline.__getitem__)
+        live = self.live_at(step)
+        return Moment(self.timeline[step], sum(b.size for b in live if b.kind in ("temp", "scratch")), live)
+
+    def __repr__(self) -> str:
+        parts = {"arguments": self.argument_bytes, "constants": self.constant_bytes}
+        parts |= {"results": self.result_bytes, "temporaries": self.temp_bytes}
+        live = self.at_peak
+        lines = [
+            f"{self.module.name} on {self.backend}: " + ", ".join(f"{k} {bytes_text(n)}" for k, n in parts.items()),
+            f"The peak is {bytes_text(self.peak_bytes)}, at %{self.steps[self.peak_step].name}:",
+        ]
+        for buffer in live[:_ROWS_SHOWN]:
+            where = f"%{buffer.instruction.name} {buffer.shape} {buffer.instruction.source or ''}"
+            lines.append(f"{bytes_text(buffer.size):>12}  {buffer.kind:9} {where}".rstrip())
+        if len(live) > _ROWS_SHOWN:
+            lines.append(f"... {len(live) - _ROWS_SHOWN:,} smaller ones are in .at_peak")
+        return "\n".join(lines)

@@ -1,0 +1,117 @@
+"""Repeated measurements, and the profile that is made of them."""
+
+from __future__ import annotations
+
+import statistics
+from dataclasses import dataclass
+from functools import cached_property
+
+from xlabench.backends.units import bytes_text, seconds_text
+from xlabench.core import Displayable, Error
+from xlabench.ir import Instruction, Module
+
+_ROWS_SHOWN = 30
+
+
+@dataclass(frozen=True, repr=False)
+class Timing:
+    """The seconds that something took in each of several runs."""
+
+    samples: tuple[float, ...]
+
+    @cached_property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+    @cached_property
+    def quartiles(self) -> tuple[float, float]:
+        if len(self.samples) < 2:
+            return self.median, self.median
+        low, _, high = statistics.quantiles(self.samples, n=4, method="inclusive")
+        return low, high
+
+    @property
+    def spread(self) -> float:
+        """Half the distance between the quartiles."""
+        return (self.quartiles[1] - self.quartiles[0]) / 2
+
+    def __repr__(self) -> str:
+        return f"{seconds_text(self.median)} ± {seconds_text(self.spread)}"
+
+
+@dataclass(frozen=True)
+class Roofline:
+    """The most that a device was measured to do in a second."""
+
+    flops: float
+    """In f32 multiply-adds, each of which counts as two."""
+    bandwidth: float
+    """Bytes read and written by a copy that no cache holds."""
+    cache_bandwidths: tuple[tuple[int, float], ...] = ()
+    """The same for smaller copies, as (bytes touched, bandwidth) in rising size."""
+
+    def seconds(self, flops: float, bytes_accessed: float) -> float:
+        """The least time in which one kernel could do this work."""
+        rate = next((rate for size, rate in self.cache_bandwidths if bytes_accessed <= size), self.bandwidth)
+        return max(flops / self.flops, bytes_accessed / rate)
+
+
+@dataclass(frozen=True)
+class KernelProfile:
+    """One kernel. Its time, FLOPs and bytes are summed over its launches in one run."""
+
+    instruction: Instruction
+    time: Timing
+    launches: int
+    flops: int
+    bytes_accessed: int
+    is_fallback: bool = False
+    is_inserted: bool = False
+    """Whether it is a copy that lowering made for the instruction, and not the instruction's own work."""
+    roofline_share: float | None = None
+    """The least time that the roofline allows, over the time taken."""
+
+    @property
+    def name(self) -> str:
+        return f"copy for {self.instruction.name}" if self.is_inserted else self.instruction.name
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Profile(Displayable):
+    """Where a run's time goes. `profile["name"]` is one instruction's kernel."""
+
+    module: Module
+    backend: str
+    total: Timing
+    """Whole calls, timed apart from the kernels."""
+    kernels: tuple[KernelProfile, ...]
+    """In program order."""
+    roofline: Roofline | None
+    note: str = ""
+    """What a reader must know about these times."""
+
+    def __getitem__(self, key: str | Instruction) -> KernelProfile:
+        instruction = self.module[key]
+        found = [kernel for kernel in self.kernels if kernel.instruction == instruction]
+        if not found:
+            raise Error(f"%{instruction.name} did not run as a kernel of its own")
+        return min(found, key=lambda kernel: kernel.is_inserted)
+
+    def __repr__(self) -> str:
+        slowest = sorted(self.kernels, key=lambda kernel: -kernel.time.median)[:_ROWS_SHOWN]
+        width = max([len("kernel"), *(len(kernel.name) for kernel in slowest)])
+        lines = [
+            f"{self.module.name} on {self.backend}: {self.total} a call, {len(self.kernels)} kernels",
+            f"{'kernel':{width}} {'time':>20} {'launches':>9} {'FLOPs':>15} {'bytes':>11} {'roofline':>9}  shape",
+        ]
+        for kernel in slowest:
+            share = "" if kernel.roofline_share is None else f"{kernel.roofline_share:.0%}"
+            lines.append(
+                f"{kernel.name:{width}} {kernel.time!r:>20} {kernel.launches:9,} {kernel.flops:15,} "
+                f"{bytes_text(kernel.bytes_accessed):>11} {share:>9}  {str(kernel.instruction.shape)[:48]}"
+                + "  (fallback)"
+                * kernel.is_fallback
+            )
+        if len(self.kernels) > len(slowest):
+            lines.append(f"... {len(self.kernels) - len(slowest):,} quicker ones are in .kernels")
+        return "\n".join([*lines, self.note]).rstrip()
