@@ -1,0 +1,221 @@
+"""The scalar expressions that a kernel computes. Equal expressions are one object."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xlabench.core import Array, ElementType
+from xlabench.kernels.index import Index, Var
+
+PRED, F32, F64 = ElementType.PRED, ElementType.F32, ElementType.F64
+
+
+class Buffer(NamedTuple):
+    slot: int
+    """Its place among the kernel's buffers: inputs, outputs, then scratch. A table has none."""
+    type: ElementType
+    size: int
+    """In elements."""
+    byte_offset: int = 0
+    """Where it starts within the scratch."""
+    table: bytes | None = None
+    """The contents of an array constant that is part of the code."""
+
+
+class Combiner(NamedTuple):
+    """A reducer: from the `argument`s, the values so far and then the next ones, to the new values."""
+
+    results: tuple[Expr, ...]
+    identity: Expr | None = None
+    """Known where it is one op that commutes. Any other must see its elements in order."""
+
+
+class Expr:
+    """One scalar value. What `data` and `index` hold depends on `op`:
+
+    - `constant`: data is the bits, as an unsigned integer; `value` gives the number.
+    - `index`: the index as an s32 or s64. `holds`: whether the index is at least 0.
+    - `load`: the element at the index of the Buffer in data. Outside the buffer it must touch no memory and may
+      give anything, since a `select` discards it.
+    - `current`: a load from the buffer being written; data is (Buffer, the store's variables), so it is never hoisted.
+    - `argument`: input number data of a combiner, a comparator or an epilogue.
+    - `reduce`: args are the init values and then as many elements; data is (variables, Combiner), the first
+      variable outermost. `result` is value number data of one.
+    - `compare` with its direction, `reduce-precision` with (exponent bits, mantissa bits), and HLO's other
+      elementwise opcodes. Only `convert`, `bitcast-convert` and `select` touch bf16 and f16; the last two keep widths.
+    """
+
+    __slots__ = ("args", "data", "free", "index", "inputs", "op", "serial", "type")
+
+    def __init__(self, op: str, type_: ElementType, args: tuple[Expr, ...], data: Any, index: Index, serial: int):
+        self.op, self.type, self.args, self.data, self.index, self.serial = op, type_, args, data, index, serial
+        self.inputs: tuple[Expr, ...] = (*args, *index.values()) if index.terms else args
+        """All that must be computed first."""
+        self.free: frozenset[Var] = index.free.union(*[arg.free for arg in args])
+        """The loop variables that it depends on."""
+        if op == "reduce":
+            self.free = self.free.difference(self.bound).union(*[init.free for init in self.inits])
+        elif op == "current":
+            self.free = self.free.union(data[1])
+
+    @property
+    def value(self) -> Any:
+        return np.array(self.data, f"u{self.type.byte_size}").view(self.type.dtype).item()
+
+    @property
+    def buffer(self) -> Buffer:
+        buffer: Buffer = self.data if self.op == "load" else self.data[0]
+        return buffer
+
+    @property
+    def is_access(self) -> bool:
+        return self.op in ("load", "current")
+
+    @property
+    def bound(self) -> tuple[Var, ...]:
+        variables: tuple[Var, ...] = self.data[0]
+        return variables
+
+    @property
+    def combiner(self) -> Combiner:
+        combiner: Combiner = self.data[1]
+        return combiner
+
+    @property
+    def inits(self) -> tuple[Expr, ...]:
+        return self.args[: len(self.args) // 2]
+
+    @property
+    def elements(self) -> tuple[Expr, ...]:
+        return self.args[len(self.args) // 2 :]
+
+    def __repr__(self) -> str:
+        return f"{self.op}#{self.serial}:{self.type}"
+
+
+def reachable(roots: Iterable[Expr], enter: Callable[[Expr], bool] = lambda expr: True) -> list[Expr]:
+    """The roots and what they need, inputs first, without looking into those that `enter` refuses."""
+    seen = set(roots)
+    stack = list(seen)
+    while stack:
+        expr = stack.pop()
+        if enter(expr):
+            for needed in expr.inputs:
+                if needed not in seen:
+                    seen.add(needed)
+                    stack.append(needed)
+    return sorted(seen, key=lambda expr: expr.serial)
+
+
+_NO_INDEX = Index()
+
+
+class Graph:
+    """Makes the expressions of one kernel."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Any, ...], Expr] = {}
+        self._fresh = 1000
+
+    def make(self, op: str, type_: ElementType, *args: Expr, data: Any = None, index: Index = _NO_INDEX) -> Expr:
+        key = op, type_, args, data, index
+        if (expr := self._known.get(key)) is None:
+            expr = self._known[key] = Expr(op, type_, args, data, index, len(self._known))
+        return expr
+
+    def fresh_variable(self, size: int) -> Var:
+        self._fresh += 1
+        return Var(size, self._fresh)
+
+    def constant(self, type_: ElementType, value: float | Array) -> Expr:
+        bits = np.asarray(value).astype(type_.dtype).view(f"u{type_.byte_size}")
+        return self.make("constant", type_, data=int(bits))
+
+    def load(self, buffer: Buffer, offset: Index) -> Expr:
+        if offset.high < 0 or offset.low >= buffer.size or not buffer.size:
+            return self.constant(buffer.type, 0)
+        return self.make("load", buffer.type, data=buffer, index=offset)
+
+    def index(self, index: Index) -> Expr:
+        type_ = ElementType.S32 if max(-index.low, index.high) < 1 << 30 else ElementType.S64
+        return self.make("index", type_, index=index) if index.terms else self.constant(type_, index.constant)
+
+    def convert(self, value: Expr, to: ElementType) -> Expr:
+        return value if value.type is to else self.make("convert", to, value)
+
+    def reinterpret(self, value: Expr, to: ElementType) -> Expr:
+        return value if value.type is to else self.make("bitcast-convert", to, value)
+
+    def all_hold(self, conditions: Iterable[Index]) -> Expr:
+        """Whether every one of some indices is at least 0."""
+        result = true = self.constant(PRED, True)
+        for condition in conditions:
+            if condition.high < 0:
+                return self.constant(PRED, False)
+            if condition.low < 0:
+                holds = self.make("holds", PRED, index=condition)
+                result = holds if result is true else self.make("and", PRED, result, holds)
+        return result
+
+    def select(self, condition: Expr, on_true: Expr, on_false: Expr) -> Expr:
+        if condition.op == "constant":
+            return on_true if condition.data else on_false
+        return on_true if on_true is on_false else self.make("select", on_true.type, condition, on_true, on_false)
+
+    def reduce(
+        self, variables: Sequence[Var], combiner: Combiner, inits: Sequence[Expr], elements: Sequence[Expr]
+    ) -> list[Expr]:
+        data = tuple(var for var in variables if var.size > 1), combiner
+        if not data[0]:
+            return self.apply(combiner.results, [*inits, *elements])
+        reduction = self.make("reduce", inits[0].type, *inits, *elements, data=data)
+        return [self.make("result", init.type, reduction, data=n) for n, init in enumerate(inits)]
+
+    def apply(self, results: Sequence[Expr], arguments: Sequence[Expr]) -> list[Expr]:
+        """Expressions with each `argument` replaced."""
+        replacements = {expr: arguments[expr.data] for expr in reachable(results) if expr.op == "argument"}
+        rewrite = self.rewriter(results, replacements=replacements)
+        return [rewrite.expr(result) for result in results]
+
+    def rewriter(
+        self,
+        roots: Iterable[Expr],
+        variables: Mapping[Var, Index] | None = None,
+        replacements: Mapping[Expr, Expr] | None = None,
+        *,
+        rebind: bool = False,
+    ) -> Rewrite:
+        """Replace expressions, and free variables. With `rebind`, also the variables that reductions bind."""
+        rewrite = Rewrite(variables or {}, dict(replacements or {}))
+
+        def affected(expr: Expr) -> bool:
+            untouched = variables and not rebind and expr.free.isdisjoint(variables)
+            return expr not in rewrite.done and not untouched
+
+        for expr in filter(affected, reachable(roots, affected)):
+            data = expr.data
+            if expr.op == "reduce" and rebind:
+                data = rewrite.variables(expr.bound), expr.combiner
+            elif expr.op == "current":
+                data = expr.buffer, rewrite.variables(data[1])
+            args = map(rewrite.expr, expr.args)
+            rewrite.done[expr] = self.make(expr.op, expr.type, *args, data=data, index=rewrite.index(expr.index))
+        return rewrite
+
+
+class Rewrite(NamedTuple):
+    mapping: Mapping[Var, Index]
+    done: dict[Expr, Expr]
+
+    def expr(self, expr: Expr) -> Expr:
+        return self.done.get(expr, expr)
+
+    def index(self, index: Index) -> Index:
+        return index.rebuilt(lambda var: self.mapping.get(var) or Index.of(var), self.expr) if index.terms else index
+
+    def variables(self, variables: Sequence[Var]) -> tuple[Var, ...]:
+        parts = (atom for var in variables for atom in (self.mapping[var].terms if var in self.mapping else [var]))
+        return tuple(atom for atom in parts if isinstance(atom, Var))

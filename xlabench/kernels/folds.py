@@ -1,0 +1,113 @@
+"""Elements that combine many others: reductions, windows and sums of products."""
+
+from collections.abc import Sequence
+
+from xlabench.core import ElementType
+from xlabench.kernels.elements import At, Elements, Needs, each, rule
+from xlabench.kernels.expr import Expr
+from xlabench.kernels.index import Index
+from xlabench.kernels.movement import either, unpadded
+from xlabench.kernels.scalar import arithmetic, working_type
+from xlabench.kernels.values import Tensor
+from xlabench.ops.attributes import ConvDims, WindowDim
+from xlabench.ops.checks import others
+from xlabench.ops.contraction import dot_dimensions, window_padding
+
+# Up to these many elements, straight code beats a loop.
+SHORT_ROW, SMALL_WINDOW = 4, 9
+
+
+def placed(*groups: tuple[Sequence[int], Sequence[Index]]) -> At:
+    """One index from some dimensions' entries."""
+    entries = {d: i for dimensions, indices in groups for d, i in zip(dimensions, indices)}
+    return tuple(entries[d] for d in range(len(entries)))
+
+
+def window_element(
+    at: Sequence[Index], tap: At, sizes: Sequence[int], window: Sequence[WindowDim]
+) -> tuple[list[Index], At]:
+    """The conditions under which a tap of a window is on an element and not on padding, and which element."""
+    position = [i * dim.stride + k * dim.window_dilation for i, k, dim in zip(at, tap, window)]
+    return unpadded(position, sizes, [window_padding(dim) for dim in window])
+
+
+@rule("reduce")
+def _reduce(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
+    count, reduced = len(tensor.results), sorted(tensor["dimensions"])
+    inputs = tensor.operands[:count]
+    kept = others(len(inputs[0].sizes), reduced)
+    totals = yield from elements.fold(
+        elements.combiner(tensor["to_apply"]),
+        (yield from each(tensor.operands[count:], ())),
+        [inputs[0].sizes[d] for d in reduced],
+        at,
+        lambda place: each(inputs, placed((kept, at), (reduced, place))),
+        SHORT_ROW,
+    )
+    return totals[tensor.results.index(tensor)]
+
+
+@rule("reduce-window")
+def _reduce_window(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
+    count, window = len(tensor.results), tensor["window"]
+    inputs, combiner = tensor.operands[:count], elements.combiner(tensor["to_apply"])
+    inits = yield from each(tensor.operands[count:], ())
+
+    def tap_values(tap: At) -> Needs[list[Expr]]:
+        conditions, source = window_element(at, tap, inputs[0].sizes, window)
+        values = []
+        for operand, init in zip(inputs, inits):
+            values.append((yield from either(elements, conditions, operand, source, combiner.identity or init)))
+        return values
+
+    totals = yield from elements.fold(combiner, inits, [dim.size for dim in window], at, tap_values, SMALL_WINDOW)
+    return totals[tensor.results.index(tensor)]
+
+
+def _sum_type(tensor: Tensor) -> ElementType:
+    result = tensor.shape.element_type
+    return working_type([result, *(operand.shape.element_type for operand in tensor.operands)])
+
+
+def _product(elements: Elements, type_: ElementType, left: Expr, right: Expr) -> Expr:
+    graph = elements.graph
+    return arithmetic(graph, "multiply", graph.convert(left, type_), graph.convert(right, type_))
+
+
+@rule("dot")
+def _dot(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
+    (lhs, rhs), type_ = tensor.operands, _sum_type(tensor)
+    left, right = dot_dimensions(tensor.site, 0), dot_dimensions(tensor.site, 1)
+    batch, rest = at[: len(left[0])], at[len(left[0]) :]
+
+    def term(place: At) -> Needs[list[Expr]]:
+        a = yield lhs, placed(*zip(left, (batch, rest, place)))
+        b = yield rhs, placed(*zip(right, (batch, rest[len(left[1]) :], place)))
+        return [_product(elements, type_, a, b)]
+
+    adder, zero = elements.binary_combiner("add", type_), elements.graph.constant(type_, 0)
+    return (yield from elements.fold(adder, [zero], [lhs.sizes[d] for d in left[2]], at, term, SHORT_ROW))[0]
+
+
+@rule("convolution")
+def _convolution(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
+    (lhs, rhs), window, type_, graph = tensor.operands, tensor["window"], _sum_type(tensor), elements.graph
+    dims: ConvDims = tensor["dim_labels"]
+    feature, features, depth = at[dims.output_feature], tensor.sizes[dims.output_feature], rhs.sizes[dims.kernel_input]
+    first_input = feature // (features // tensor["feature_group_count"]) * depth
+    batch = (
+        feature // (features // tensor["batch_group_count"]) * tensor.sizes[dims.output_batch] + at[dims.output_batch]
+    )
+    zero = graph.constant(type_, 0)
+
+    def term(place: At) -> Needs[list[Expr]]:
+        tap, channel = place[:-1], place[-1]
+        extent = [lhs.sizes[d] for d in dims.input_spatial]
+        conditions, spatial = window_element([at[d] for d in dims.output_spatial], tap, extent, window)
+        flipped = [dim.size - 1 - k if dim.reversed else k for k, dim in zip(tap, window)]
+        a = yield lhs, placed((dims[:2], (batch, first_input + channel)), (dims.input_spatial, spatial))
+        b = yield rhs, placed((dims[3:5], (channel, feature)), (dims.kernel_spatial, flipped))
+        return [_product(elements, type_, graph.select(graph.all_hold(conditions), graph.convert(a, type_), zero), b)]
+
+    sizes = [*(dim.size for dim in window), depth]
+    return (yield from elements.fold(elements.binary_combiner("add", type_), [zero], sizes, at, term, SMALL_WINDOW))[0]

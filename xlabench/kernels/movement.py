@@ -1,0 +1,195 @@
+"""Index maps: which operand element each element of a data-moving op is."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from xlabench.core import Literal
+from xlabench.kernels.elements import At, Elements, Needs, each, rule
+from xlabench.kernels.expr import Buffer, Expr
+from xlabench.kernels.index import Dynamic, Index, combination, strides_of, unravel
+from xlabench.kernels.scalar import arithmetic, unsigned
+from xlabench.kernels.values import Tensor, Unsupported
+from xlabench.ops.attributes import PadDim
+from xlabench.ops.checks import others
+
+
+@rule("constant")
+def _constant(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
+    yield from ()
+    if not isinstance(tensor["value"], Literal) or len(tensor.results) > 1:
+        raise Unsupported("a constant that is elided or a tuple")
+    type_, flat = tensor.shape.element_type, np.ravel(tensor["value"].value)
+    if flat.tobytes() == flat[:1].tobytes() * flat.size:
+        return elements.graph.constant(type_, flat[0])
+    table = Buffer(-1, type_, flat.size, table=flat.tobytes())
+    return elements.graph.load(table, combination(at, strides_of(tensor.sizes)))
+
+
+@rule("iota")
+def _iota(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
+    yield from ()
+    return elements.graph.index(at[tensor["iota_dimension"]])
+
+
+@rule("copy")
+def _copy(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
+    return (yield tensor.operands[0], at)
+
+
+@rule("broadcast")
+def _broadcast(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
+    (operand,) = tensor.operands
+    return (yield operand, tuple(at[d] if n > 1 else Index() for d, n in zip(tensor["dimensions"], operand.sizes)))
+
+
+@rule("transpose")
+def _transpose(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
+    return (yield tensor.operands[0], tuple(at[tensor["dimensions"].index(d)] for d in range(len(at))))
+
+
+@rule("reverse")
+def _reverse(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
+    flipped = tensor["dimensions"]
+    return (yield tensor.operands[0], tuple(tensor.sizes[d] - 1 - i if d in flipped else i for d, i in enumerate(at)))
+
+
+@rule("slice")
+def _slice(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
+    return (yield tensor.operands[0], tuple(i * r.stride + r.start for i, r in zip(at, tensor["slice"])))
+
+
+@rule("reshape", "bitcast", "bitcast-convert")
+def _reshape(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
+    """All three keep a linear order: the logical one, or for a bitcast that of memory."""
+    (operand,), graph = tensor.operands, elements.graph
+    source, target = operand.shape.element_type, tensor.shape.element_type
+    if tensor.opcode != "bitcast":
+        offset, strides = combination(at, strides_of(tensor.sizes)), strides_of(operand.sizes)
+    elif all(shape.layout is None or shape.layout.is_permutation for shape in (tensor.shape, operand.shape)):
+        offset, strides = combination(at, tensor.shape.strides), list(operand.shape.strides)
+    else:
+        raise Unsupported("a bitcast of a tiled or padded layout")
+    if tensor.opcode == "reshape" or source.bits == target.bits:
+        value = yield operand, at if tensor.opcode == "bitcast-convert" else unravel(offset, operand.sizes, strides)
+        return value if tensor.opcode == "reshape" else graph.reinterpret(value, target)
+    wide = unsigned(max(source.bits, target.bits))
+    if source.bits > target.bits:
+        count = source.bits // target.bits
+        whole = graph.reinterpret((yield operand, unravel(offset // count, operand.sizes, strides)), wide)
+        shift = graph.convert(graph.index(offset % count * target.bits), wide)
+        bits = graph.convert(arithmetic(graph, "shift-right-logical", whole, shift), unsigned(target.bits))
+        return graph.reinterpret(bits, target)
+    count, bits = target.bits // source.bits, graph.constant(wide, 0)
+    for n in range(count):
+        part = yield operand, unravel(offset * count + n, operand.sizes, strides)
+        part = graph.convert(graph.reinterpret(part, unsigned(source.bits)), wide)
+        bits = arithmetic(
+            graph, "or", bits, arithmetic(graph, "shift-left", part, graph.constant(wide, n * source.bits))
+        )
+    return graph.reinterpret(bits, target)
+
+
+def within(at: Sequence[Index], sizes: Sequence[int]) -> list[Index]:
+    """The conditions under which an index is inside an array."""
+    return [condition for i, size in zip(at, sizes) for condition in (i, size - 1 - i)]
+
+
+def either(elements: Elements, conditions: Sequence[Index], tensor: Tensor, at: At, otherwise: Expr) -> Needs[Expr]:
+    """A tensor's element where the conditions hold, and another value elsewhere."""
+    if not tensor.shape.size or any(condition.high < 0 for condition in conditions):
+        return otherwise
+    graph = elements.graph
+    return graph.select(graph.all_hold(conditions), graph.convert((yield tensor, at), otherwise.type), otherwise)
+
+
+@rule("concatenate")
+def _concatenate(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
+    (axis,), end = tensor["dimensions"], tensor.sizes[tensor["dimensions"][0]]
+    value = None
+    for part in reversed(tensor.operands):
+        start = end - part.sizes[axis]
+        shifted = (*at[:axis], at[axis] - start, *at[axis + 1 :])
+        if start < end and at[axis].high >= start and at[axis].low < end:
+            if value is None:
+                value = elements.graph.convert((yield part, shifted), tensor.shape.element_type)
+            else:
+                value = yield from either(elements, [end - 1 - at[axis]], part, shifted, value)
+        end = start
+    return value or elements.graph.constant(tensor.shape.element_type, 0)
+
+
+def unpadded(at: Sequence[Index], sizes: Sequence[int], padding: Sequence[PadDim]) -> tuple[list[Index], At]:
+    """For a place in a padded array: the conditions under which it is one of the array's elements, and which."""
+    shifted = [i - pad.low for i, pad in zip(at, padding)]
+    steps = [pad.interior + 1 for pad in padding]
+    conditions = within(shifted, [(size - 1) * step + 1 for size, step in zip(sizes, steps)])
+    conditions += [i % step * -1 for i, step in zip(shifted, steps)]
+    return conditions, tuple(i // step for i, step in zip(shifted, steps))
+
+
+@rule("pad")
+def _pad(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
+    operand, fill = tensor.operands
+    conditions, source = unpadded(at, operand.sizes, tensor["padding"])
+    otherwise = elements.graph.convert((yield fill, ()), tensor.shape.element_type)
+    return (yield from either(elements, conditions, operand, source, otherwise))
+
+
+def clamped(value: Expr, low: int, high: int) -> Index:
+    return Index(min(max(value.value, low), high)) if value.op == "constant" else Index.of(Dynamic(value, low, high))
+
+
+def box_start(operand: Tensor, starts: Sequence[Tensor], sizes: Sequence[int]) -> Needs[list[Index]]:
+    """Where a dynamic slice or update starts."""
+    if any(start.sizes for start in starts):
+        values = []
+        for d in range(len(sizes)):
+            values.append((yield starts[0], (Index(d),)))
+    else:
+        values = yield from each(starts, ())
+    return [clamped(value, 0, n - size) for value, n, size in zip(values, operand.sizes, sizes)]
+
+
+@rule("dynamic-slice")
+def _dynamic_slice(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
+    operand, *starts = tensor.operands
+    corner = yield from box_start(operand, starts, tensor.sizes)
+    return (yield operand, tuple(i + start for i, start in zip(at, corner)))
+
+
+@rule("dynamic-update-slice")
+def _dynamic_update_slice(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
+    operand, update, *starts = tensor.operands
+    corner = yield from box_start(operand, starts, update.sizes)
+    inside = tuple(i - start for i, start in zip(at, corner))
+    old = elements.graph.convert((yield operand, at), tensor.shape.element_type)
+    return (yield from either(elements, within(inside, update.sizes), update, inside, old))
+
+
+def index_vector(indices: Tensor, vector_dim: int, batch: Sequence[Index], length: int) -> Needs[list[Expr]]:
+    """The entries of the index vector that a gather or scatter has at a place in its batch."""
+    entries = []
+    for n in range(length):
+        entry = [Index(n)] if vector_dim < len(indices.sizes) else []
+        entries.append((yield indices, (*batch[:vector_dim], *entry, *batch[vector_dim:])))
+    return entries
+
+
+@rule("gather")
+def _gather(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
+    (operand, indices), vector_dim = tensor.operands, tensor["index_vector_dim"]
+    batch = [at[d] for d in others(len(at), tensor["offset_dims"])]
+    kept = others(len(operand.sizes), tensor["collapsed_slice_dims"], tensor["operand_batching_dims"])
+    source = dict.fromkeys(range(len(operand.sizes)), Index()) | {d: at[o] for d, o in zip(kept, tensor["offset_dims"])}
+    for d, follows in zip(tensor["operand_batching_dims"], tensor["start_indices_batching_dims"]):
+        source[d] = batch[follows - (follows > vector_dim)]
+    entries = yield from index_vector(indices, vector_dim, batch, len(tensor["start_index_map"]))
+    for d, entry in zip(tensor["start_index_map"], entries):
+        source[d] += clamped(entry, 0, operand.sizes[d] - tensor["slice_sizes"][d])
+    return (yield operand, tuple(source.values()))
+
+
+@rule("map")
+def _map(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
+    return elements.call(tensor["to_apply"], (yield from each(tensor.operands, at)))[0]

@@ -1,0 +1,98 @@
+"""A kernel as stages of stores, before a backend maps them to loops or threads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from xlabench.core import ElementType
+from xlabench.kernels.expr import Buffer, Expr, Graph, reachable
+from xlabench.kernels.index import Index, Var
+
+
+class Store(NamedTuple):
+    """Writes a value for each combination of the variables at which the guard is true."""
+
+    buffer: Buffer
+    offset: Index
+    value: Expr
+    variables: tuple[Var, ...]
+    """From the buffer's slowest to its fastest. None has size 1."""
+    guard: Expr | None = None
+
+    @property
+    def inputs(self) -> list[Expr]:
+        return [self.value, *self.offset.values(), *filter(None, [self.guard])]
+
+
+class Stage(NamedTuple):
+    """Stores that may run together once the stages before have finished.
+
+    All stores have the first one's variables, or else just the `rows`. Outputs may share buffers with inputs, so
+    at each point compute all the values before storing any, and store each element once.
+    """
+
+    stores: tuple[Store, ...]
+    ordered: tuple[Var, ...] = ()
+    """Variables whose iterations read what earlier ones wrote, so they must run in turn, the first outermost."""
+
+    @property
+    def variables(self) -> tuple[Var, ...]:
+        return self.stores[0].variables
+
+    @property
+    def roots(self) -> list[Expr]:
+        return [expr for store in self.stores for expr in store.inputs]
+
+    @property
+    def reductions(self) -> list[Expr]:
+        """Those that are not inside another's loop, each after those that it needs."""
+        found = [expr for expr in reachable(self.roots, lambda expr: expr.op != "reduce") if expr.op == "reduce"]
+        for outer in found:
+            inside = reachable(outer.inputs, lambda expr: expr.op != "reduce")
+            found += [e for e in inside if e.op == "reduce" and e.free.isdisjoint(outer.bound) and e not in found]
+        return sorted(found, key=lambda expr: expr.serial)
+
+    @property
+    def rows(self) -> frozenset[Var]:
+        """The variables that the reduction with the most results depends on."""
+        return max((expr.free for expr in self.reductions), key=trips, default=frozenset())
+
+
+def trips(variables: Iterable[Var]) -> int:
+    return math.prod([var.size for var in variables])
+
+
+@dataclass
+class Program:
+    scratch_slot: int
+    graph: Graph = field(default_factory=Graph)
+    stages: list[Stage] = field(default_factory=list)
+    scratch_bytes: int = 0
+
+    def temporary(self, type_: ElementType, size: int) -> Buffer:
+        buffer = Buffer(self.scratch_slot, type_, size, self.scratch_bytes)
+        self.scratch_bytes += -(-size * type_.byte_size // 256) * 256
+        return buffer
+
+    def rewritten(
+        self,
+        stage: Stage,
+        variables: Mapping[Var, Index] | None = None,
+        replacements: Mapping[Expr, Expr] | None = None,
+    ) -> Stage:
+        """A stage with expressions replaced, or with variables replaced wherever they are bound."""
+        rewrite = self.graph.rewriter(stage.roots, variables, replacements, rebind=True)
+        stores = [
+            Store(
+                buffer,
+                rewrite.index(offset),
+                rewrite.expr(value),
+                rewrite.variables(bound),
+                guard and rewrite.expr(guard),
+            )
+            for buffer, offset, value, bound, guard in stage.stores
+        ]
+        return Stage(tuple(stores), stage.ordered)

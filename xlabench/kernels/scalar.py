@@ -1,0 +1,80 @@
+"""HLO's elementwise instructions as scalar expressions, with every rounding spelt out."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from xlabench.core import ElementType
+from xlabench.kernels.expr import F32, F64, PRED, Expr, Graph
+from xlabench.kernels.values import Unsupported
+
+ARITHMETIC = frozenset(
+    "abs add and ceil count-leading-zeros divide floor is-finite maximum minimum multiply negate not or popcnt "  # noqa: SIM905
+    "remainder round-nearest-afz round-nearest-even shift-left shift-right-arithmetic shift-right-logical sign sqrt "
+    "subtract xor".split()
+)
+FUNCTIONS = frozenset(
+    "acos acosh asin asinh atan2 atanh cbrt cosh cosine erf exponential exponential-minus-one log log-plus-one "  # noqa: SIM905
+    "logistic power rsqrt sine sinh tan tanh".split()
+)
+_ON_PREDICATES = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and"}
+
+
+def working_type(types: Sequence[ElementType]) -> ElementType:
+    """What an op on operands of these types computes in."""
+    return (F64 if F64 in types else F32) if types[0].is_float else types[0]
+
+
+def unsigned(bits: int) -> ElementType:
+    return ElementType.of(f"u{bits}")
+
+
+def elementwise(graph: Graph, opcode: str, attrs: Mapping[str, Any], result: ElementType, args: Sequence[Expr]) -> Expr:
+    if opcode in ("convert", "real"):
+        return graph.convert(args[0], result)
+    if opcode == "imag":
+        return graph.constant(result, 0)
+    if opcode == "select":
+        return graph.select(args[0], graph.convert(args[1], result), graph.convert(args[2], result))
+    type_ = working_type([arg.type for arg in args] + [result] * result.is_float)
+    wide = [graph.convert(arg, type_) for arg in args]
+    if opcode == "compare":
+        if attrs["type"] == "TOTALORDER" and type_.is_float:
+            wide = [total_order_key(graph, arg) for arg in (args if args[0].type is args[1].type else wide)]
+        return graph.make(opcode, PRED, *wide, data=attrs["direction"])
+    if opcode == "clamp":
+        value = arithmetic(graph, "minimum", arithmetic(graph, "maximum", wide[0], wide[1]), wide[2])
+    elif opcode == "reduce-precision":
+        value = graph.make(opcode, type_, *wide, data=(attrs["exponent_bits"], attrs["mantissa_bits"]))
+    elif opcode in ARITHMETIC or opcode in FUNCTIONS:
+        value = arithmetic(graph, opcode, *wide)
+    else:
+        raise Unsupported(opcode)
+    return graph.convert(value, result)
+
+
+def arithmetic(graph: Graph, opcode: str, *args: Expr) -> Expr:
+    """An op on operands that are already in one working type."""
+    type_ = args[0].type
+    opcode = _ON_PREDICATES.get(opcode, opcode) if type_ is PRED else opcode
+    return graph.make(opcode, PRED if opcode == "is-finite" else type_, *args)
+
+
+def total_order_key(graph: Graph, value: Expr) -> Expr:
+    """An integer that sorts as the float does in IEEE's total order."""
+    type_ = ElementType.of(f"s{value.type.bits}")
+    bits = graph.reinterpret(value, type_)
+    sign = graph.make("shift-right-arithmetic", type_, bits, graph.constant(type_, type_.bits - 1))
+    flip = graph.make("shift-right-logical", type_, sign, graph.constant(type_, 1))
+    return graph.make("xor", type_, bits, flip)
+
+
+def identity(graph: Graph, opcode: str | None, type_: ElementType) -> Expr | None:
+    """The value that leaves any other unchanged, for the ops that may take their elements in any order."""
+    if type_.is_float:
+        known = {"add": -0.0, "multiply": 1.0, "maximum": -np.inf, "minimum": np.inf}
+    else:
+        low, high = (0, 1) if type_ is PRED else (np.iinfo(type_.dtype).min, np.iinfo(type_.dtype).max)
+        known = {"add": 0, "or": 0, "xor": 0, "multiply": 1, "and": -1, "maximum": low, "minimum": high}
+    return graph.constant(type_, known[opcode]) if opcode in known else None

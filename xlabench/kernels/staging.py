@@ -1,0 +1,137 @@
+"""Changes to a stage's loops that keep its values: simpler variables, and reductions in stages of their own."""
+
+from collections.abc import Sequence
+
+from xlabench.kernels.expr import Expr, reachable
+from xlabench.kernels.index import Index, Quotient, Remainder, Var, combination, strides_of
+from xlabench.kernels.program import Program, Stage, Store, trips
+
+
+def simplified(program: Program, stage: Stage) -> Stage:
+    """Split variables that a reshape divides, then merge those that always move together."""
+    while mapping := _split(program, stage):
+        stage = program.rewritten(stage, mapping)
+    mapping = _merges(program, stage)
+    return program.rewritten(stage, mapping) if mapping else stage
+
+
+def _indices(stage: Stage, exprs: Sequence[Expr]) -> list[Index]:
+    outermost = dict.fromkeys([*(store.offset for store in stage.stores), *(expr.index for expr in exprs)])
+    return [part for index in outermost for part in index.parts()]
+
+
+def _split(program: Program, stage: Stage) -> dict[Var, Index]:
+    for index in _indices(stage, reachable(stage.roots)):
+        for atom in index.terms:
+            for var, factor in atom.numerator.terms.items() if isinstance(atom, Quotient | Remainder) else ():
+                assert isinstance(atom, Quotient | Remainder)
+                inner, uneven = divmod(atom.divisor, abs(factor))
+                if isinstance(var, Var) and var not in stage.ordered and not uneven and 1 < inner < var.size:  # noqa: SIM102
+                    if var.size % inner == 0:
+                        parts = map(program.graph.fresh_variable, (var.size // inner, inner))
+                        return {var: Index(0, zip(parts, (inner, 1)))}
+    return {}
+
+
+def _merges(program: Program, stage: Stage) -> dict[Var, Index]:
+    exprs = reachable(stage.roots)
+    indices = _indices(stage, exprs)
+    reductions = [expr for expr in exprs if expr.op == "reduce"]
+    binders = [store.variables for store in stage.stores] + [expr.bound for expr in reductions]
+    in_order = [expr.bound for expr in reductions if expr.combiner.identity is None]
+
+    def moves_with(outer: Var, inner: Var) -> bool:
+        return (
+            all(index.terms.get(outer, 0) == index.terms.get(inner, 0) * inner.size for index in indices)
+            and all((outer in binder) == (inner in binder) for binder in binders)
+            and all(binder.index(inner) == binder.index(outer) + 1 for binder in in_order if outer in binder)
+        )
+
+    chains = [[var] for var in dict.fromkeys(var for binder in binders for var in binder) if var not in stage.ordered]
+    for chain in chains:
+        while chain and (
+            tail := next((c for c in chains if c and c is not chain and moves_with(chain[-1], c[0])), None)
+        ):
+            chain += tail
+            tail.clear()
+    mapping: dict[Var, Index] = {}
+    for chain in chains:
+        if len(chain) > 1:
+            mapping |= dict.fromkeys(chain, Index()) | {chain[-1]: Index.of(program.graph.fresh_variable(trips(chain)))}
+    return mapping
+
+
+def siblings(reductions: Sequence[Expr]) -> list[list[Expr]]:
+    """Reductions in groups that can share one loop, each group after those that it needs."""
+    depths: dict[Expr, int] = {}
+    for expr in reachable(reductions):
+        depths[expr] = max([depths[needed] for needed in expr.inputs], default=0) + (expr.op == "reduce")
+    groups: dict[object, list[Expr]] = {}
+    for expr in sorted(reductions, key=depths.__getitem__):
+        groups.setdefault((depths[expr], expr.bound, expr.free, expr.combiner.identity is None), []).append(expr)
+    return list(groups.values())
+
+
+def _stored(program: Program, values: Sequence[Expr], variables: Sequence[Var]) -> tuple[Stage, list[Expr]]:
+    """A stage that writes values to scratch, and the loads that read them back."""
+    offset = combination([Index.of(var) for var in variables], strides_of([var.size for var in variables]))
+    stores = [Store(program.temporary(v.type, trips(variables)), offset, v, tuple(variables)) for v in values]
+    return Stage(tuple(stores)), [program.graph.load(store.buffer, offset) for store in stores]
+
+
+def _slowest_first(reductions: Sequence[Expr]) -> list[Var]:
+    """The reductions' free variables, in the order of the largest array that they read."""
+    loads = [expr.index for expr in reachable(reductions) if expr.is_access]
+    largest = max(loads, key=lambda index: trips(index.free), default=Index())
+    return sorted(reductions[0].free, key=lambda var: (-abs(largest.terms.get(var, 1 << 62)), var))
+
+
+def hoisted(program: Program, stage: Stage, reductions: Sequence[Expr]) -> tuple[Stage, Stage]:
+    """A stage that computes some sibling reductions, and the given stage reading their results from scratch."""
+    results = [expr for expr in reachable(stage.roots) if expr.op == "result" and expr.args[0] in reductions]
+    first, loads = _stored(program, results, _slowest_first(reductions))
+    return first, program.rewritten(stage, replacements=dict(zip(results, loads)))
+
+
+def split(program: Program, stage: Stage, reductions: Sequence[Expr], var: Var, chunk: int) -> tuple[Stage, Stage]:
+    """A stage that reduces each chunk of a bound variable, and the given stage reducing those partial results.
+
+    The reductions are siblings whose combiners have an identity, and the chunk is smaller than the variable.
+    """
+    graph = program.graph
+    part, within = graph.fresh_variable(-(-var.size // chunk)), graph.fresh_variable(chunk)
+    position = Index(0, [(part, chunk), (within, 1)])
+    rewrite = graph.rewriter([expr.elements[0] for expr in reductions], {var: position})
+    partials = []
+    for expr in reductions:
+        identity = expr.combiner.identity
+        assert identity is not None
+        element = graph.select(graph.all_hold([var.size - 1 - position]), rewrite.expr(expr.elements[0]), identity)
+        partials += graph.reduce([within if v == var else v for v in expr.bound], expr.combiner, [identity], [element])
+    first, loads = _stored(program, partials, [part, *_slowest_first(reductions)])
+    totals = {
+        expr: graph.reduce([part], expr.combiner, expr.inits, [load])[0].args[0]
+        for expr, load in zip(reductions, loads)
+    }
+    return first, program.rewritten(stage, replacements=totals)
+
+
+def without_repeats(program: Program, stage: Stage) -> list[Stage]:
+    """Stages in which every reduction depends on all the rows, so that none is computed again and again."""
+    done, pending = [], [stage]
+    while pending:
+        stage = pending.pop()
+        rows, top = stage.rows, stage.reductions
+        inner = [expr for expr in reachable(stage.roots) if expr.op == "reduce"]
+        stray = [expr for expr in inner if (expr.free != rows if expr in top else not expr.free >= rows)]
+        if stray:
+            pending += reversed(hoisted(program, stage, siblings(stray)[0]))
+            continue
+        full = [store for store in stage.stores if set(store.variables) == set(stage.variables)]
+        rest = [store for store in stage.stores if store not in full]
+        apart = [store for store in rest if not top or set(store.variables) != rows or not rows < set(stage.variables)]
+        if apart:
+            pending += [Stage(tuple(apart)), Stage(tuple(store for store in stage.stores if store not in apart))]
+        else:
+            done.append(simplified(program, stage))
+    return done

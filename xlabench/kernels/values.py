@@ -1,0 +1,89 @@
+"""A task's instructions as one flat graph of arrays, with calls inlined and tuples taken apart."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xlabench.core import Shape
+from xlabench.ir import Body
+from xlabench.kernels.expr import Buffer, Expr
+from xlabench.ops import Site
+
+
+class Unsupported(Exception):
+    """The task has no loop form, so it needs another generator or the evaluator."""
+
+
+@dataclass(eq=False)
+class Tensor:
+    """One array result of an instruction. One with a buffer is read from memory, and one with a scalar is that."""
+
+    shape: Shape
+    opcode: str = "parameter"
+    operands: Sequence[Tensor] = ()
+    attrs: Mapping[str, Any] | None = None
+    results: Sequence[Tensor] = ()
+    """All the arrays that its instruction gives, itself among them."""
+    buffer: Buffer | None = None
+    scalar: Expr | None = None
+
+    def __post_init__(self) -> None:
+        shape, type_ = self.shape, self.shape.element_type
+        ordinary = type_.bits >= (16 if type_.is_float else 8) and not type_.is_complex
+        if not ordinary or shape.dynamic or (shape.layout and not shape.layout.is_permutation and self.buffer):
+            raise Unsupported(str(shape))
+
+    def __getitem__(self, name: str) -> Any:
+        return (self.attrs or {})[name]
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self.shape.dimensions
+
+    @property
+    def site(self) -> Site:
+        return Site(tuple(operand.shape for operand in self.operands), self.attrs or {}, self.shape, {})
+
+
+Nested = Any
+"""A tensor, or a Python tuple of nested ones."""
+
+
+def leaves(value: Nested) -> list[Tensor]:
+    return [leaf for part in value for leaf in leaves(part)] if isinstance(value, tuple) else [value]
+
+
+def nested(shape: Shape, tensors: Iterator[Tensor]) -> Nested:
+    return tuple(nested(element, tensors) for element in shape.elements) if shape.is_tuple else next(tensors)
+
+
+def _as_declared(value: Nested, shape: Shape) -> Nested:
+    """Across a call a float may change type, and a bitcast inside reads the layout that is written there."""
+    if isinstance(value, tuple):
+        return tuple(map(_as_declared, value, shape.elements))
+    return value if value.shape == shape else Tensor(shape, "copy", [value])
+
+
+def flatten(body: Body, bodies: Mapping[str, Body], arguments: Sequence[Nested]) -> Nested:
+    values: dict[str, Nested] = {}
+    for node in body.nodes:
+        operands = [values[name] for name in node.operands]
+        if node.opcode == "parameter":
+            value = arguments[node.attrs["number"]]
+        elif node.opcode == "tuple":
+            value = tuple(operands)
+        elif node.opcode == "get-tuple-element":
+            value = operands[0][node.attrs["index"]]
+        elif node.opcode in ("call", "fusion"):
+            value = flatten(bodies[node.callees[0]], bodies, operands)
+        elif node.opcode in ("copy", "opt-barrier"):
+            value = operands[0]
+        else:
+            results: list[Tensor] = []
+            arrays = leaves(tuple(operands))
+            results += [Tensor(leaf, node.opcode, arrays, node.attrs, results) for _, leaf in node.shape.leaves()]
+            value = nested(node.shape, iter(results))
+        values[node.name] = _as_declared(value, node.shape)
+    return values[body.root]
