@@ -21,12 +21,21 @@ class Stage(NamedTuple):
     items: int
 
 
+class Routine(NamedTuple):
+    """An LLVM module that defines one function for any shape. It is compiled once for each host, and kept."""
+
+    symbol: str
+    source: str
+
+
 @dataclass(frozen=True)
 class Kernel:
     source: str
     """An LLVM module in text, with explicit vectors: it needs no IR passes."""
     stages: tuple[Stage, ...]
     scratch_bytes: int = 0
+    routines: tuple[Routine, ...] = ()
+    """Those that the source declares."""
 
 
 class StageFunction(Function):

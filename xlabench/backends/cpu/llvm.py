@@ -84,6 +84,8 @@ class Loop:
 
     index: Val
     values: list[Val]
+    step: Val | int
+    """The body may set it."""
     next: Sequence[Val] = ()
 
 
@@ -147,11 +149,11 @@ class Function:
     def lane(self, value: Val, lane: Val | int) -> Val:
         return self.op(value.element, f"extractelement {value}, {_index(lane)}")
 
-    def call(self, result: str, name: str, *arguments: Val) -> Val:
-        """Call a function of this unit, or declare and call any other."""
-        if all(function.name != name for function in self.unit.functions):
+    def call(self, result: str, name: str | Val, *arguments: Val) -> Val:
+        """Call through a pointer, call a function of this unit, or declare and call any other."""
+        if isinstance(name, str) and all(function.name != name for function in self.unit.functions):
             self.unit.globals[name] = f"declare {result} @{name}({', '.join([a.type for a in arguments])})"
-        text = f"call {result} @{name}({', '.join(map(str, arguments))})"
+        text = f"call {result} {name.ref if isinstance(name, Val) else '@' + name}({', '.join(map(str, arguments))})"
         if result != VOID:
             return self.op(result, text)
         self.do(text)
@@ -205,7 +207,7 @@ class Function:
         """Count up from start while below stop."""
         label, body = f"loop{next(self._numbers)}", Block()
         index, first, last = Val(I64, f"%{label}.i"), _index(start), _index(stop)
-        loop = Loop(index, [Val(value.type, f"%{label}.{n}") for n, value in enumerate(carried)])
+        loop = Loop(index, [Val(value.type, f"%{label}.{n}") for n, value in enumerate(carried)], step)
         with self.at(body):
             yield loop
         runs = isinstance(start, int) and isinstance(stop, int) and start < stop
@@ -228,7 +230,7 @@ class Function:
             *body,
             f"br label %{label}.next",
             f"{label}.next:",
-            f"{index.ref}.next = add nsw {index}, {step}",
+            f"{index.ref}.next = add nsw {index}, {_index(loop.step).ref}",
         ]
         again = self.compare("slt", Val(I64, f"{index.ref}.next"), last)
         self.block += [f"br {again}, label %{label}, label %{label}.done", f"{label}.done:"]
