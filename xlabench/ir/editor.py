@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,26 +19,42 @@ class ModuleEditor:
 
     def __init__(self, module: Module, pass_name: str) -> None:
         self.module = module
-        self.step = Step(pass_name)
-        """What new instructions record as their maker. A pass sets the rule as it goes."""
+        self.pass_name, self.rule = pass_name, ""
         self.bodies = dict(module.bodies)
         """Each computation as last committed."""
         self._editors: dict[str, Editor] = {}
         self._namer = Namer(self.bodies)
+        self._added_with_effects: set[str] = set()
+
+    @property
+    def step(self) -> Step:
+        """What new instructions record as their maker. A pass sets the rule as it goes."""
+        return Step(self.pass_name, self.rule)
 
     def use_rule(self, rule: str) -> None:
-        self.step = Step(self.step.pass_name, rule)
+        self.rule = rule
+
+    def has_side_effect(self, node: Node) -> bool:
+        """As the module's own, but knowing the computations added since."""
+        added = self._added_with_effects
+        return self.module.has_side_effect(node) or bool(added and added.intersection(node.callees))
 
     def edit(self, name: str) -> Editor:
         if name not in self._editors:
             self._editors[name] = Editor(self, self.bodies[name])
         return self._editors[name]
 
-    def editors(self) -> Iterator[Editor]:
-        """An editor for each computation that can run, callees first, committed before the next is given."""
+    def editors(self, having: Collection[str] | None = None, *, fused: bool = True) -> Iterator[Editor]:
+        """An editor for each computation that can run, callees first, committed before the next is given.
+
+        `having` keeps to those with one of some opcodes, and `fused=False` leaves out the bodies of fusions.
+        """
+        callers = () if fused else [body for body in self.module.bodies.values() if body.callees]
+        skipped = {node.attrs["calls"] for body in callers for node in body.nodes if node.opcode == "fusion"}
         for name in self.module.reachable:
-            yield self.edit(name)
-            self.commit(name)
+            if name not in skipped and (having is None or any(n.opcode in having for n in self.commit(name).nodes)):
+                yield self.edit(name)
+                self.commit(name)
 
     def commit(self, name: str) -> Body:
         """Freeze a computation's edits, so that its callers see them."""
@@ -49,6 +66,8 @@ class ModuleEditor:
         """Add a computation, under another name if its own is taken."""
         name = self._namer.fresh(body.name)
         self.bodies[name] = body if name == body.name else replace(body, name=name)
+        if any(map(self.has_side_effect, body.nodes)):
+            self._added_with_effects.add(name)
         return name
 
     def finish(self) -> Module:
@@ -103,6 +122,13 @@ class Editor:
     def has_control_edges(self, node: Node) -> bool:
         return bool(node.control or self._successors.get(node.name))
 
+    def is_fixed(self, node: Node) -> bool:
+        """Whether an instruction must stay as it is: for its side effect, control edges, pin or dynamic dimensions."""
+        if node.pinned or node.shape.dynamic or self.has_control_edges(node) or self.owner.has_side_effect(node):
+            return True
+        nodes = self.nodes
+        return any(nodes[name].shape.dynamic for name in node.operands)
+
     def origin(self, node: Node) -> Origin:
         return node.origin or Origin((), (f"{self.name}/{node.name}",))
 
@@ -132,7 +158,7 @@ class Editor:
             attrs,
             extras=tuple(pair for pair in first.extras if pair[0] == "metadata") if first else (),
             source=first.source if first else None,
-            origin=Origin.after(self.owner.step._replace(note=note), map(self.origin, parents)),
+            origin=Origin.after(Step(self.owner.pass_name, self.owner.rule, note), map(self.origin, parents)),
         )
         return self._insert(node, first)
 
@@ -147,7 +173,7 @@ class Editor:
         """Change an instruction's fields. With a note, its history records the step."""
         old = self.nodes[name]
         if note is not None:
-            fields["origin"] = Origin.after(self.owner.step._replace(note=note), [self.origin(old)])
+            fields["origin"] = Origin.after(Step(self.owner.pass_name, self.owner.rule, note), [self.origin(old)])
         new = self.nodes[name] = old._replace(**fields)
         self._unlink(old)
         self._link(new)
@@ -166,21 +192,21 @@ class Editor:
     def replace_operand(self, user: str, old: str, new: str) -> None:
         self.update(user, operands=tuple([new if name == old else name for name in self.nodes[user].operands]))
 
-    def replace_uses(self, old: Node, new: Node) -> None:
-        """Make every user of one instruction but the other itself, and the root, use the other."""
+    def replace_uses(self, old: Node, new: Node, *, except_in: Collection[str] = ()) -> None:
+        """Make the root and every user of one instruction use another, bar that other itself and `except_in`."""
         if not old.shape.compatible(new.shape):
             raise ShapeError(f"cannot replace %{old.name} of {old.shape} with %{new.name} of {new.shape}")
         if old.shape != new.shape:
             self._shield_bitcasts(old, new)
         for user in list(self._users[old.name]):
-            if user != new.name:
+            if user != new.name and user not in except_in:
                 self.replace_operand(user, old.name, new.name)
         if self.root == old.name:
             self.set_root(new)
 
-    def replace(self, old: Node, new: Node) -> None:
+    def replace(self, old: Node, new: Node, *, except_in: Collection[str] = ()) -> None:
         """Put one instruction in another's place, control edges included, and drop what only the old one used."""
-        self.replace_uses(old, new)
+        self.replace_uses(old, new, except_in=except_in)
         if control := self.nodes[old.name].control:
             merged = dict.fromkeys(self.nodes[new.name].control + control)
             self.update(new.name, control=tuple(name for name in merged if name != new.name))
@@ -203,7 +229,7 @@ class Editor:
 
     def is_dead(self, node: Node) -> bool:
         used = self._users[node.name] or node.name == self.root or node.opcode == "parameter"
-        return not (used or self.has_control_edges(node) or self.owner.module.has_side_effect(node))
+        return not (used or self.has_control_edges(node) or self.owner.has_side_effect(node))
 
     def remove_dead(self, names: Sequence[str]) -> None:
         """Remove those of some instructions that nothing needs, then their operands in turn."""
@@ -226,7 +252,10 @@ class Editor:
         order = post_order(
             sorted(nodes, key=self._position.__getitem__), lambda n: nodes[n].operands + nodes[n].control
         )
-        return Body(self.name, tuple([nodes[name] for name in order]), self.root, self._body.extras)
+        frozen, old = tuple([nodes[name] for name in order]), self._body
+        if self.root == old.root and len(frozen) == len(old.nodes) and all(map(operator.is_, frozen, old.nodes)):
+            return old
+        return Body(self.name, frozen, self.root, old.extras)
 
     def _shield_bitcasts(self, old: Node, source: Node) -> None:
         """Give each bitcast of an instruction a copy of the source in the layout that it was reading."""

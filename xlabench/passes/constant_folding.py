@@ -1,36 +1,62 @@
 from dataclasses import dataclass
 
-import numpy as np
-
-from xlabench.core import Error, Literal
+from xlabench.core import Error
 from xlabench.evaluator import Interpreter
 from xlabench.ir import ModuleEditor
+from xlabench.ops import OPS, Trait
 from xlabench.passes.base import Pass
+from xlabench.passes.term import Term, Terms
+
+# Not loops, which may not end, nor custom calls and collectives, whose meaning is settled only at run time.
+_PURE = ("dot", "convolution", "reduce", "reduce-window", "scatter", "select-and-scatter", "sort", "map")
+FOLDABLE = tuple(
+    name
+    for name, op in OPS.items()
+    if (name in _PURE or op.has(Trait.ELEMENTWISE | Trait.MOVES_DATA))
+    and name not in ("broadcast", "opt-barrier", "copy-start", "copy-done")
+    and not name.startswith(("all-", "collective-"))
+)
+_OPERAND_BUDGET = 16
+"""How many times the budget for a result an operand may hold."""
 
 
 @dataclass(frozen=True)
 class ConstantFolding(Pass):
-    """Computes at compile time what depends only on constants, up to `max_elements` for each result."""
+    """Computes at compile time what depends only on constants, up to `max_elements` for each result. It leaves
+    broadcasts, loops, custom calls, side effects and whatever the evaluator cannot run."""
 
     name = "constant_folding"
 
     max_elements: int = 4096
 
     def run(self, edit: ModuleEditor) -> None:
-        interpreter = Interpreter(edit.module, max_loop_iterations=0)
-        for editor in edit.editors():
+        for editor in edit.editors(having=("constant",), fused=False):
+            terms = Terms(editor)
+            known = {name for name, node in editor.nodes.items() if node.opcode == "constant"}
             for node in editor:
-                operands = editor.operands(node)
-                if not operands or any(o.opcode != "constant" or o.attrs["value"] is None for o in operands):
+                if not node.operands or not known.issuperset(node.operands):
                     continue
-                if node.opcode in ("broadcast", "opt-barrier") or not node.shape.is_array:
-                    continue
-                if node.shape.size > self.max_elements or edit.module.has_side_effect(node):
-                    continue
-                try:
-                    value = interpreter.run_node(
-                        node, [o.shape for o in operands], [o.attrs["value"].value for o in operands]
-                    )
-                except Error:
-                    continue
-                editor.replace(node, editor.constant(Literal(node.shape, np.array(value)), parents=[node]))
+                term = terms[node.name]
+                terms.read = [term]
+                if term.opcode == "broadcast":
+                    known.add(node.name)
+                elif term.opcode in FOLDABLE and (constant := folded(term, self.max_elements)):
+                    editor.replace(node, constant.node)
+                    known.add(constant.name)
+
+
+def folded(x: Term, max_elements: int) -> Term | None:
+    """An instruction's value as a constant, if its operands are constant and the work is within the budget."""
+    if not x.shape.is_array or x.shape.size > max_elements:
+        return None
+    operands, values = x.operands, []
+    for operand in operands:
+        value = operand.value if operand.shape.size <= _OPERAND_BUDGET * max_elements else None
+        if value is None:
+            return None
+        values.append(value)
+    interpreter = Interpreter(x.editor.owner.module, max_loop_iterations=0)
+    try:
+        return x.constant(interpreter.run_node(x.node, [operand.shape for operand in operands], values))
+    except Error:
+        return None

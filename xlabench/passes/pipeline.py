@@ -1,45 +1,99 @@
 """Running passes in order."""
 
+import ast
+import dataclasses
 from collections.abc import Iterable, Iterator
 
-from xlabench.core import Error, did_you_mean
+from xlabench.core import Error, Shape, did_you_mean
 from xlabench.ir import Module, verify
-from xlabench.passes.base import REGISTRY, Pass
+from xlabench.passes.algebraic_simplifier import AlgebraicSimplifier
+from xlabench.passes.base import REGISTRY, Pass, spelling
 from xlabench.passes.call_inliner import CallInliner
 from xlabench.passes.constant_folding import ConstantFolding
 from xlabench.passes.cse import CSE
 from xlabench.passes.dce import DCE
+from xlabench.passes.tuple_simplifier import TupleSimplifier
+
+PassSpec = str | Pass | type[Pass]
+
+
+class PassError(Error):
+    """A pass that raised, or left the module invalid."""
 
 
 def default_passes(target: str = "cpu") -> list[Pass]:
+    """The pipeline that `optimize` and `compile` run for a target. No name occurs twice."""
     if target not in ("cpu", "gpu"):
         raise Error(f"the target is 'cpu' or 'gpu', not {target!r}")
-    return [CallInliner(), ConstantFolding(), CSE(), DCE()]
+    return [CallInliner(), TupleSimplifier(), AlgebraicSimplifier(), ConstantFolding(), CSE(), DCE()]
 
 
-def resolve(passes: Iterable[str | Pass] | None, target: str = "cpu") -> list[Pass]:
+def resolve(passes: Iterable[PassSpec] | PassSpec | None, target: str = "cpu") -> list[Pass]:
     """Pass objects for a list of names and objects. A name gets the options that the target's pipeline gives it."""
     defaults = default_passes(target)
     if passes is None:
         return defaults
-    configured = {each.name: each for each in defaults}
+    configured = {type(each): each for each in defaults}
+    specs = passes if isinstance(passes, Iterable) and not isinstance(passes, str) else [passes]
+    return [_resolve_one(spec, configured) for spec in specs]
 
-    def find(name: str) -> Pass:
-        if name not in REGISTRY:
-            raise Error(f"there is no pass {name!r}{did_you_mean(name, REGISTRY)}")
-        return configured.get(name) or REGISTRY[name]()
 
-    return [find(each) if isinstance(each, str) else each for each in passes]
+def _resolve_one(spec: object, configured: dict[type[Pass], Pass]) -> Pass:
+    if isinstance(spec, Pass):
+        return spec
+    options = {}
+    if isinstance(spec, str):
+        name, parenthesis, rest = spec.partition("(")
+        options = _parse_options(parenthesis + rest) if parenthesis else {}
+        spec = _find(name.strip())
+    if not (isinstance(spec, type) and issubclass(spec, Pass)):
+        raise Error(f"a pass is a name or an xb.passes.Pass, not {spec!r}")
+    fields = [field.name for field in dataclasses.fields(spec)]
+    for option in options:
+        if option not in fields:
+            raise Error(f"the pass {spec.name} has no option {option!r}{did_you_mean(option, fields)}")
+    try:
+        return dataclasses.replace(configured[spec], **options) if spec in configured else spec(**options)
+    except TypeError as error:
+        raise Error(f"the pass {spec.name} needs options: {error}") from None
+
+
+def _find(name: str) -> type[Pass]:
+    known = {kind.__name__: kind for kind in REGISTRY.values()} | REGISTRY
+    found = {spelling(each): kind for each, kind in known.items()}.get(spelling(name))
+    if found is None:
+        raise Error(f"there is no pass {name!r}{did_you_mean(name, known) or '; there are ' + ', '.join(REGISTRY)}")
+    return found
+
+
+def _parse_options(text: str) -> dict[str, object]:
+    try:
+        call = ast.parse(f"options{text}", mode="eval").body
+        if isinstance(call, ast.Call) and not call.args:
+            return {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
+    except (SyntaxError, ValueError):
+        pass
+    raise Error(f"cannot read the options {text}; write them as in algsimp(unsafe=True)")
 
 
 def run_pass(step: Pass, module: Module) -> Module:
     """Run one pass and verify what it changed."""
     try:
         result = step(module)
-        if result is not module:
-            verify(result, since=module)
+    except Exception as error:
+        cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        raise PassError(f"the pass {step.name} failed: {cause}") from error
+    if result is module:
+        return result
+    if not isinstance(result, Module):
+        raise PassError(f"the pass {step.name} must give a Module, not {type(result).__name__}")
+    try:
+        verify(result, since=module)
     except Error as error:
-        raise Error(f"the pass {step.name} failed: {error}") from error
+        raise PassError(f"the pass {step.name} broke the module: {error}") from error
+    before, after = (Shape.tuple_of((*m.signature.parameters, m.signature.result)) for m in (module, result))
+    if not before.compatible(after):
+        raise PassError(f"the pass {step.name} changed the signature from {module.signature} to {result.signature}")
     return result
 
 
@@ -50,8 +104,10 @@ def stages(module: Module, passes: Iterable[Pass]) -> Iterator[tuple[Pass, Modul
         yield step, module
 
 
-def optimize(module: Module, passes: Iterable[str | Pass] | None = None, target: str = "cpu") -> Module:
-    """Run passes, given as names or objects. `None` is the target's default pipeline."""
+def optimize(module: Module, passes: Iterable[PassSpec] | PassSpec | None = None, target: str = "cpu") -> Module:
+    """Run passes, given as objects or as names such as `"algsimp(unsafe=True)"`. `None` is the target's pipeline."""
+    if not isinstance(module, Module):
+        raise Error(f"optimize takes a Module, not {type(module).__name__}; xb.parse reads HLO text")
     for step in resolve(passes, target):
         module = run_pass(step, module)
     return module

@@ -1,0 +1,42 @@
+"""Which element types can stand in for which."""
+
+import functools
+import math
+
+import numpy as np
+
+from xlabench.core import ElementType
+from xlabench.ops.numeric import convert
+
+_SIGNIFICAND_BITS = {"bf16": 8, "f16": 11, "f32": 24, "f64": 53}
+
+
+def bounds(element_type: ElementType) -> tuple[float, float]:
+    """The least and the greatest value."""
+    if element_type.is_signed:
+        return -(1 << element_type.bits - 1), (1 << element_type.bits - 1) - 1
+    if element_type.is_unsigned:
+        return 0, (1 << element_type.bits) - 1
+    return (False, True) if element_type == "pred" else (-math.inf, math.inf)
+
+
+@functools.cache
+def holds_every_value(wide: ElementType, narrow: ElementType) -> bool:
+    """Whether converting from one type to the other never changes a value, infinities and signed zeros included."""
+    if wide is narrow:
+        return True
+    if wide.is_complex or narrow.is_complex or wide == "pred" or (narrow.is_float and not wide.is_float):
+        return False
+    if narrow == "pred":
+        return wide != "f8e8m0fnu"
+    if narrow.is_integer:
+        if wide.is_float:
+            return narrow.bits <= _SIGNIFICAND_BITS.get(wide, 0)
+        return bounds(wide)[0] <= bounds(narrow)[0] and bounds(narrow)[1] <= bounds(wide)[1]
+    if narrow.bits > 8:
+        return wide.bits > narrow.bits
+    values = np.arange(1 << narrow.bits, dtype=np.uint8).view(narrow.dtype)
+    with np.errstate(all="ignore"):
+        before, after = values.astype(np.float64), convert(values, wide).astype(np.float64)
+    numbers = ~np.isnan(before)
+    return before[numbers].tobytes() == after[numbers].tobytes() and bool(np.isnan(after[~numbers]).all())

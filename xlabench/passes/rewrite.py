@@ -1,0 +1,146 @@
+"""Rewrite rules, and the driver that applies them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from xlabench.core import Error, did_you_mean
+from xlabench.ir import Editor, Module, ModuleEditor
+from xlabench.ops import OPS
+from xlabench.passes.base import Pass, first_paragraph, hyphenated, spelling
+from xlabench.passes.term import Term, Terms
+
+LABELS = ("exact", "rounding", "unsafe")
+Rewrite = Callable[[Term], Term | None]
+"""Gives what replaces an instruction, or None to leave it."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    opcodes: tuple[str, ...]
+    label: str
+    """`exact` keeps every value, `rounding` moves last bits only, and `unsafe` may change a result outright."""
+    explanation: str
+    rewrite: Rewrite
+
+    @staticmethod
+    def of(function: Rewrite, opcodes: Iterable[str], label: str) -> Rule:
+        if label not in LABELS:
+            raise Error(f"a rule's label is exact, rounding or unsafe, not {label!r}")
+        return Rule(hyphenated(function.__name__), tuple(opcodes), label, first_paragraph(function.__doc__), function)
+
+
+class RuleList(list[Rule]):
+    """Rules in the order in which they are tried."""
+
+    def on(self, *opcodes: str, label: str = "exact") -> Callable[[Rewrite], Rewrite]:
+        """Add the decorated function as a rule for these opcodes. Its docstring explains it."""
+
+        def add(function: Rewrite) -> Rewrite:
+            self.append(Rule.of(function, opcodes, label))
+            return function
+
+        return add
+
+
+@dataclass(frozen=True, kw_only=True)
+class RulePass(Pass, abstract=True):
+    """A pass made of named rules, any of which `disabled` switches off."""
+
+    rules: ClassVar[Sequence[Rule]]
+    repeats: ClassVar[bool] = True
+    """Whether what a rule makes is rewritten in turn, until no rule fits."""
+
+    disabled: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        known = {spelling(rule.name): rule.name for rule in self.rules}
+        names = (self.disabled,) if isinstance(self.disabled, str) else self.disabled
+        for name in names:
+            if spelling(name) not in known:
+                raise Error(f"{self.name} has no rule {name!r}{did_you_mean(name, known.values())}")
+        object.__setattr__(self, "disabled", tuple(known[spelling(name)] for name in names))
+
+    @property
+    def active_rules(self) -> list[Rule]:
+        return [rule for rule in self.rules if rule.name not in self.disabled]
+
+    def without(self, *rules: str) -> Self:
+        """The same pass with more rules switched off."""
+        return type(self)(**{**vars(self), "disabled": (*self.disabled, *rules)})
+
+    def fired(self, module: Module) -> Counter[str]:
+        """How often each rule fires on a module, in the order of their first firing."""
+        return self._apply(self._editor(module))
+
+    def run(self, edit: ModuleEditor) -> None:
+        self._apply(edit)
+
+    def _apply(self, edit: ModuleEditor) -> Counter[str]:
+        by_opcode: dict[str, list[Rule]] = {}
+        for rule in self.active_rules:
+            for opcode in rule.opcodes:
+                by_opcode.setdefault(opcode, []).append(rule)
+        fired: Counter[str] = Counter()
+        for editor in edit.editors(having=by_opcode, fused=not self.is_built_in()):
+            _rewrite(editor, by_opcode, fired, self.repeats)
+        return fired
+
+
+def _rewrite(editor: Editor, rules: dict[str, list[Rule]], fired: Counter[str], repeats: bool) -> None:
+    """Visit operands before their users, and after each change only what it may have affected."""
+    terms, nodes = Terms(editor), editor.nodes
+    stack = [name for name, node in reversed(nodes.items()) if node.opcode in rules]
+    waiting = set(stack)
+    while stack:
+        name = stack.pop()
+        waiting.discard(name)
+        if name not in nodes:
+            continue
+        term = terms[name]
+        for rule in rules.get(term.opcode, ()):
+            terms.read = [term]
+            editor.owner.rule = rule.name
+            result = rule.rewrite(term)
+            if result is None or result is term:
+                if terms.made:
+                    editor.remove_dead(terms.made)
+                    terms.made = []
+                continue
+            if not isinstance(result, Term):
+                raise Error(f"the rule {rule.name} must give a term or None, not {type(result).__name__}")
+            fired[rule.name] += 1
+            made, terms.made = terms.made, []
+            users = [user for user in editor.users(name) if user not in made]
+            editor.replace(term.node, result.node, except_in=made)
+            editor.remove_dead(made)
+            if repeats:
+                again = [each for each in (*users, *reversed(made)) if each not in waiting]
+                stack += again
+                waiting.update(again)
+            break
+
+
+def rule(*opcodes: str, label: str = "unsafe") -> Callable[[Rewrite], Pass]:
+    """Turn a function into a pass that offers it each instruction with one of these opcodes.
+
+    The function takes a `Term` and gives its replacement, or None to leave it. The pass has the function's name, and
+    its docstring as the explanation.
+    """
+    if not opcodes or not all(isinstance(opcode, str) for opcode in opcodes):
+        raise Error('@rule needs the opcodes that it matches, as in @rule("multiply")')
+    for opcode in opcodes:
+        if opcode not in OPS:
+            raise Error(f"there is no opcode {opcode!r}{did_you_mean(opcode, OPS)}")
+
+    def make_pass(function: Rewrite) -> Pass:
+        made = Rule.of(function, opcodes, label)
+        members = {"name": made.name, "rules": (made,), "repeats": False, "__doc__": made.explanation}
+        result: Pass = type(function.__name__, (RulePass,), {**members, "__module__": function.__module__})()
+        return result
+
+    return make_pass

@@ -1,0 +1,1 @@
+"""The algebraic simplifier's rules, by family."""

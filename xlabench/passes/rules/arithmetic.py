@@ -1,0 +1,215 @@
+"""Rules for elementwise arithmetic."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from xlabench.core import ElementType
+from xlabench.passes.element_types import bounds, holds_every_value
+from xlabench.passes.rewrite import RuleList
+from xlabench.passes.term import Term
+
+RULES = RuleList()
+
+
+def _either_way(x: Term) -> Iterator[tuple[Term, Term]]:
+    left, right = x.operands
+    yield left, right
+    yield right, left
+
+
+def _is_zero(x: Term, *, negative: bool) -> bool:
+    """Whether every element is an integer 0, or a float zero of this sign."""
+    scalar = x.scalar
+    if scalar is None or x.element_type.is_complex or scalar.item() != 0:
+        return False
+    return not x.element_type.is_float or (math.copysign(1, scalar.item()) < 0) == negative
+
+
+def _is_never_minus_zero(x: Term) -> bool:
+    while x.opcode in ("reshape", "broadcast", "transpose"):
+        x = x.operand
+    if x.opcode == "reduce":
+        return x.callee().binary_op == "add" and _is_zero(x.operands[1], negative=False)
+    return x.opcode == "add" and any(_is_zero(operand, negative=False) for operand in x.operands)
+
+
+def _all_ones(element_type: ElementType) -> float:
+    return -1 if element_type.is_signed else bounds(element_type)[1]
+
+
+@RULES.on("add")
+def add_zero(x: Term) -> Term | None:
+    """x + 0 is x for integers. For floats the zero must be -0, or x a sum from +0, since -0 + 0 is +0."""
+    for kept, zero in _either_way(x):
+        if _is_zero(zero, negative=True) or (_is_zero(zero, negative=False) and _is_never_minus_zero(kept)):
+            return kept
+    return None
+
+
+@RULES.on("subtract", "shift-left", "shift-right-logical", "shift-right-arithmetic")
+def right_zero(x: Term) -> Term | None:
+    """Subtracting +0 and shifting by 0 do nothing."""
+    left, right = x.operands
+    return left if _is_zero(right, negative=False) else None
+
+
+@RULES.on("multiply")
+def multiply_by_one(x: Term) -> Term | None:
+    """x * 1 is x, but not for complex numbers, where an infinite part makes the other NaN."""
+    return None if x.element_type.is_complex else next((kept for kept, one in _either_way(x) if one.is_all(1)), None)
+
+
+@RULES.on("multiply", "and")
+def integer_times_zero(x: Term) -> Term | None:
+    """An integer or pred times 0, or and-ed with 0, is 0."""
+    if x.element_type.is_float or x.element_type.is_complex:
+        return None
+    return next((zero for zero in x.operands if zero.is_all(0)), None)
+
+
+@RULES.on("divide")
+def divide_by_power_of_two(x: Term) -> Term | None:
+    """A float divided by a power of two is multiplied by its exact reciprocal, and x / 1 is x."""
+    left, right = x.operands
+    divisor = right.scalar
+    if divisor is None or x.element_type.is_complex:
+        return None
+    if divisor.item() == 1:
+        return left
+    if not x.element_type.is_float or abs(math.frexp(divisor.item())[0]) != 0.5:
+        return None
+    reciprocal = 1 / divisor.item()
+    with np.errstate(all="ignore"):
+        is_exact = math.isfinite(reciprocal) and np.array(reciprocal, divisor.dtype).item() == reciprocal
+    return left * reciprocal if is_exact else None
+
+
+@RULES.on("maximum", "minimum")
+def trivial_extremum(x: Term) -> Term | None:
+    """The maximum of x and itself or the least value is x, and likewise the minimum."""
+    identity = bounds(x.element_type)[x.opcode == "minimum"]
+    if x.element_type.is_complex:
+        return None
+    return next((kept for kept, other in _either_way(x) if other is kept or other.is_all(identity)), None)
+
+
+@RULES.on("and", "or", "xor")
+def trivial_logic(x: Term) -> Term | None:
+    """And with all ones, or with 0 and xor with 0 do nothing."""
+    identity = _all_ones(x.element_type) if x.opcode == "and" else 0
+    return next((kept for kept, other in _either_way(x) if other.is_all(identity)), None)
+
+
+@RULES.on("negate", "not")
+def double_negation(x: Term) -> Term | None:
+    """Two negations cancel, as do two complements."""
+    return x.operand.operand if x.operand.opcode == x.opcode else None
+
+
+@RULES.on("abs")
+def abs_of_non_negative(x: Term) -> Term | None:
+    """The absolute value of a float square or of another absolute value is itself. An integer square can wrap."""
+    source = x.operand
+    is_square = source.opcode == "multiply" and source.element_type.is_float and len(set(source.operands)) == 1
+    return source if is_square or source.opcode == "abs" else None
+
+
+@RULES.on("power", label="rounding")
+def small_power(x: Term) -> Term | None:
+    """A float to the power 1, 2 or -1 is x, x * x or 1 / x."""
+    base, exponent = x.operands
+    if not x.element_type.is_float:
+        return None
+    return (
+        base if exponent.is_all(1) else base * base if exponent.is_all(2) else 1 / base if exponent.is_all(-1) else None
+    )
+
+
+@RULES.on("select")
+def trivial_select(x: Term) -> Term | None:
+    """A select on a constant, or between a value and itself, is that value."""
+    condition, on_true, on_false = x.operands
+    return on_true if on_true is on_false or condition.is_all(True) else on_false if condition.is_all(False) else None
+
+
+@RULES.on("select")
+def select_true_false(x: Term) -> Term | None:
+    """A select between true and false is its condition."""
+    condition, on_true, on_false = x.operands
+    is_mask = x.element_type == "pred" and condition.dimensions == x.dimensions
+    return condition if is_mask and on_true.is_all(True) and on_false.is_all(False) else None
+
+
+@RULES.on("select")
+def select_of_not(x: Term) -> Term | None:
+    """A select on a complement swaps its choices."""
+    condition, on_true, on_false = x.operands
+    return x.with_operands(condition.operand, on_false, on_true) if condition.opcode == "not" else None
+
+
+@RULES.on("compare")
+def compare_with_itself(x: Term) -> Term | None:
+    """An integer compared with itself has a known answer. A float may be NaN."""
+    left, right = x.operands
+    if left is not right or left.element_type.is_float or left.element_type.is_complex:
+        return None
+    return x.full(x["direction"] in ("EQ", "LE", "GE"))
+
+
+@RULES.on("convert", "bitcast-convert")
+def trivial_convert(x: Term) -> Term | None:
+    """A conversion to the same type does nothing."""
+    return x.operand if x.operand.element_type is x.element_type else None
+
+
+@RULES.on("convert")
+def merge_converts(x: Term) -> Term | None:
+    """A conversion that loses nothing is skipped on the way to a third type, unless that turns saturation into wrap."""
+    middle = x.operand
+    if middle.opcode != "convert":
+        return None
+    first, second = middle.operand.element_type, middle.element_type
+    same_kind = first.is_float == second.is_float or first == "pred" or first is x.element_type
+    return middle.operand.convert(x.element_type) if same_kind and holds_every_value(second, first) else None
+
+
+@RULES.on("log", "exponential", label="unsafe")
+def log_of_exp(x: Term) -> Term | None:
+    """log(exp(x)) and exp(log(x)) are x, which forgets overflow, underflow and negative x."""
+    return x.operand.operand if {x.opcode, x.operand.opcode} == {"log", "exponential"} else None
+
+
+@RULES.on("multiply", "divide", label="unsafe")
+def merge_exponentials(x: Term) -> Term | None:
+    """exp(a) * exp(b) is exp(a + b) and exp(a) / exp(b) is exp(a - b), which overflow at other points."""
+    left, right = x.operands
+    if not left.opcode == right.opcode == "exponential":
+        return None
+    return left.with_operands(left.operand + right.operand if x.opcode == "multiply" else left.operand - right.operand)
+
+
+@RULES.on("divide", label="unsafe")
+def divide_by_constant(x: Term) -> Term | None:
+    """A float divided by a constant is multiplied by the rounded reciprocal, so c / c may fall short of 1."""
+    left, right = x.operands
+    divisor = right.scalar
+    return left * (1 / divisor.item()) if x.element_type.is_float and divisor is not None and divisor.item() else None
+
+
+@RULES.on("add", label="unsafe")
+def float_add_zero(x: Term) -> Term | None:
+    """x + 0 is x for floats too, which keeps a -0 that the sum would make +0."""
+    return next((kept for kept, zero in _either_way(x) if zero.is_all(0)), None)
+
+
+@RULES.on("add", "multiply", label="unsafe")
+def reassociate_constants(x: Term) -> Term | None:
+    """(x + a) + b is x + (a + b) for constants, and likewise for products, which skips a rounding or an overflow."""
+    for inner, second in _either_way(x):
+        if inner.opcode == x.opcode and second.scalar is not None:
+            for kept, first in _either_way(inner):
+                if first.scalar is not None and kept.scalar is None:
+                    return x.with_operands(kept, x.with_operands(first, second))
+    return None

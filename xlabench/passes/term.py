@@ -1,0 +1,223 @@
+"""An instruction as a rewrite rule sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from xlabench.core import Array, ElementType, Literal, Shape, ShapeError, did_you_mean
+from xlabench.ir import Body, Editor, Node
+from xlabench.ops import OPS, Site, find_op
+
+OPAQUE = "opaque"
+_CHANGES_TYPE = frozenset({"convert", "bitcast-convert", "bitcast", "dot", "convolution", "custom-call"})
+_REPEATS = frozenset({"broadcast", "reshape"})
+
+
+class Terms:
+    """The terms of one computation, and what the running rule has read and made."""
+
+    def __init__(self, editor: Editor) -> None:
+        self.editor = editor
+        self.read: list[Term] = []
+        """The matched instruction, then each one that the rule looked into."""
+        self.made: list[str] = []
+        self._terms: dict[str, Term] = {}
+
+    def __getitem__(self, name: str) -> Term:
+        term = self._terms.get(name)
+        if term is None:
+            term = self._terms[name] = Term(self, self.editor.nodes[name])
+        return term
+
+
+class Term:
+    """An instruction that a rule matches or builds. `term["dimensions"]` is an attribute.
+
+    One that must stay as it is has the opcode "opaque", so no rule matches it or looks through it: one with a side
+    effect, a control edge, a pinned layout or a dynamic dimension, or one that mixes float types.
+    """
+
+    __slots__ = ("_terms", "attributes", "dimensions", "element_type", "name", "opcode", "shape")
+
+    def __init__(self, terms: Terms, node: Node) -> None:
+        self._terms, self.name, self.shape = terms, node.name, node.shape
+        self.attributes: Mapping[str, Any] = node.attrs
+        self.dimensions, self.element_type = node.shape.dimensions, node.shape.element_type
+        editor = terms.editor
+        self.opcode = OPAQUE if editor.is_fixed(node) or rounds_implicitly(editor, node) else node.opcode
+
+    def __getitem__(self, attribute: str) -> Any:
+        return self.attributes[attribute]
+
+    def __repr__(self) -> str:
+        return f"%{self.name} = {self.shape} {self.opcode}"
+
+    @property
+    def node(self) -> Node:
+        return self._terms.editor.nodes[self.name]
+
+    @property
+    def operands(self) -> list[Term]:
+        terms = self._terms
+        terms.read.append(self)
+        return [terms[name] for name in terms.editor.nodes[self.name].operands]
+
+    @property
+    def operand(self) -> Term:
+        """The first operand."""
+        terms = self._terms
+        terms.read.append(self)
+        return terms[terms.editor.nodes[self.name].operands[0]]
+
+    @property
+    def users(self) -> list[Term]:
+        return [self._terms[name] for name in self._terms.editor.users(self.name)]
+
+    @property
+    def editor(self) -> Editor:
+        return self._terms.editor
+
+    def callee(self, attribute: str = "to_apply") -> Body:
+        return self._terms.editor.owner.bodies[self.attributes[attribute]]
+
+    @property
+    def value(self) -> Array | None:
+        """The elements of a constant array, or of a broadcast scalar constant."""
+        if self.opcode == "constant" and self.shape.is_array and self.attributes["value"] is not None:
+            return np.asarray(self.attributes["value"])
+        scalar = self.scalar
+        return None if scalar is None else np.broadcast_to(scalar, self.dimensions)
+
+    @property
+    def scalar(self) -> Array | None:
+        """The value of a constant of one element, broadcast or not."""
+        term, terms = self, self._terms
+        while term.opcode in _REPEATS:
+            term = terms[terms.editor.nodes[term.name].operands[0]]
+        if term.opcode != "constant" or not term.shape.is_array or term.shape.size != 1:
+            return None
+        literal = term.attributes["value"]
+        return None if literal is None else np.asarray(literal.value).reshape(())
+
+    def is_all(self, number: float) -> bool:
+        """Whether every element is known to equal a number."""
+        scalar = self.scalar
+        return scalar is not None and bool(scalar.item() == number)
+
+    def new(self, opcode: str, *operands: Term, shape: Shape | str | None = None, **attributes: Any) -> Term:
+        """A new instruction. Give `shape` where the operands do not imply it."""
+        terms = self._terms
+        editor, matched = terms.editor, terms.read[0].shape
+        nodes = [editor.nodes[operand.name] for operand in operands]
+        op = find_op(opcode)
+        if op is None:
+            raise ShapeError(f"there is no opcode {opcode!r}{did_you_mean(opcode, OPS)}")
+        if shape is None:
+            site = Site(tuple([node.shape for node in nodes]), op.complete(attributes), None, editor.owner.bodies)
+            shape = op.result_shape(site)
+        elif isinstance(shape, str):
+            shape = Shape.parse(shape)
+        if shape.dimensions == matched.dimensions and shape.is_array and matched.is_array and opcode != "bitcast":
+            shape = matched.with_type(shape.element_type)
+        parents = [editor.nodes[term.name] for term in dict.fromkeys(terms.read)]
+        node = editor.add(opcode, nodes, attributes, parents=parents, shape=shape)
+        terms.made.append(node.name)
+        return terms[node.name]
+
+    def with_operands(self, *operands: Term, dimensions: Iterable[int] | None = None, **attributes: Any) -> Term:
+        """The same op on other operands, perhaps with other result dimensions and attributes."""
+        shape = self.shape if dimensions is None else Shape.array(self.element_type, dimensions)
+        return self._variant(operands, shape, attributes)
+
+    def with_attributes(self, *operands: Term, **attributes: Any) -> Term:
+        """The same op and result shape with some attributes changed, perhaps on other operands."""
+        return self._variant(operands or self.operands, self.shape, attributes)
+
+    def _variant(self, operands: Sequence[Term], shape: Shape, attributes: Mapping[str, Any]) -> Term:
+        term = self.new(self.opcode, *operands, shape=shape, **{**self.attributes, **attributes})
+        if extras := tuple(pair for pair in self.node.extras if pair[0] != "sharding" or shape is self.shape):
+            self.editor.update(term.name, extras=extras)
+        return term
+
+    def constant(self, value: Any, element_type: ElementType | str | None = None) -> Term:
+        """A new constant, of this term's type unless another is given."""
+        with np.errstate(all="ignore"):
+            array = np.array(value, ElementType.of(element_type or self.element_type).dtype)
+        shape = Shape.array(array.dtype, array.shape)
+        if self._terms.read[0].dimensions == array.shape and array.ndim > 1:
+            shape = self._terms.read[0].shape.with_type(shape.element_type)
+        return self.new("constant", shape=shape, value=Literal(shape, array))
+
+    def full(self, value: Any) -> Term:
+        """An array of this shape in which every element is one value."""
+        return self.constant(value).broadcast(self.dimensions, ())
+
+    def reshape(self, dimensions: Iterable[int]) -> Term:
+        sizes = tuple(dimensions)
+        if sizes == self.dimensions:
+            return self
+        return self.new("reshape", self, shape=Shape.array(self.element_type, sizes))
+
+    def broadcast(self, sizes: Iterable[int], dimensions: Iterable[int]) -> Term:
+        """This term repeated to some sizes, with each of its dimensions becoming the one that `dimensions` says."""
+        sizes, dimensions = tuple(sizes), tuple(dimensions)
+        if dimensions == tuple(range(len(sizes))):
+            return self
+        return self.new("broadcast", self, shape=Shape.array(self.element_type, sizes), dimensions=dimensions)
+
+    def convert(self, element_type: ElementType | str) -> Term:
+        if element_type == self.element_type:
+            return self
+        return self.new("convert", self, shape=self.shape.with_type(ElementType.of(element_type)))
+
+    def _binary(self, opcode: str, left: Term | float, right: Term | float) -> Term:
+        return self.new(opcode, *(x if isinstance(x, Term) else self.full(x) for x in (left, right)))
+
+    def __add__(self, other: Term | float) -> Term:
+        return self._binary("add", self, other)
+
+    def __radd__(self, other: float) -> Term:
+        return self._binary("add", other, self)
+
+    def __sub__(self, other: Term | float) -> Term:
+        return self._binary("subtract", self, other)
+
+    def __rsub__(self, other: float) -> Term:
+        return self._binary("subtract", other, self)
+
+    def __mul__(self, other: Term | float) -> Term:
+        return self._binary("multiply", self, other)
+
+    def __rmul__(self, other: float) -> Term:
+        return self._binary("multiply", other, self)
+
+    def __truediv__(self, other: Term | float) -> Term:
+        return self._binary("divide", self, other)
+
+    def __rtruediv__(self, other: float) -> Term:
+        return self._binary("divide", other, self)
+
+    def __neg__(self) -> Term:
+        return self.new("negate", self)
+
+
+def rounds_implicitly(editor: Editor, node: Node) -> bool:
+    """Whether an instruction mixes float types, so that looking through it would lose a rounding."""
+    opcode, nodes = node.opcode, editor.nodes
+    if opcode == "get-tuple-element":
+        return not nodes[node.operands[0]].shape.elements[node.attrs["index"]].compatible(node.shape)
+    if opcode == "tuple":
+        return not all(nodes[name].shape.compatible(shape) for name, shape in zip(node.operands, node.shape.elements))
+    if opcode in _CHANGES_TYPE or node.shape.is_tuple:
+        return False
+    first = node.shape.element_type
+    for name in node.operands:
+        other = nodes[name].shape.element_type
+        if other is not first and other.is_float:
+            if first.is_float:
+                return True
+            first = other
+    return False
