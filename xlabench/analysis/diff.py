@@ -160,7 +160,7 @@ class _Comparison:
                 lines.append(self._come(new, node))
         order = [pairs[node.name] for node in old.nodes if node.name in pairs] if old else []
         reordered = bool(new and order != [node.name for node in new.nodes if node.name in sources])
-        sides = (old and Computation(self.before, old), new and Computation(self.after, new))
+        sides = Computation(self.before, old) if old else None, Computation(self.after, new) if new else None
         return ComputationDiff(*sides, tuple(lines), reordered)
 
     def _gone(self, body: Body, node: Node) -> Line:

@@ -1,0 +1,42 @@
+import functools
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from xlabench.core import Error, did_you_mean
+from xlabench.ir import ModuleEditor
+from xlabench.passes.base import Pass
+from xlabench.passes.layout.constraints import constrain
+from xlabench.passes.layout.explain import Explainer
+from xlabench.passes.layout.rewrite import Rewriter
+from xlabench.passes.layout.solver import solve
+
+Target = Literal["cpu", "gpu"]
+ConvolutionLayout = Literal["NCHW", "NHWC", "pascal", "volta", "turing", "ampere", "ada", "hopper", "blackwell"]
+
+
+@dataclass(frozen=True)
+class LayoutAssignment(Pass):
+    """Chooses the order of every array in memory. Layouts spread forwards and backwards from the parameters, the
+    result, pinned instructions and library calls; a copy goes only where two of them meet, at the cheapest place, and
+    a transpose or reshape that moves no byte becomes a bitcast.
+
+    `convolution_layout` is what GPU convolutions take: NCHW, NHWC, or XLA's choice for a generation of GPU.
+    """
+
+    name = "layout-assignment"
+
+    target: Target = "cpu"
+    convolution_layout: ConvolutionLayout = "NCHW"
+
+    def __post_init__(self) -> None:
+        for option, kind in (("target", Target), ("convolution_layout", ConvolutionLayout)):
+            if (value := getattr(self, option)) not in (known := get_args(kind)):
+                raise Error(f"{option} is one of {', '.join(known)}, not {value!r}{did_you_mean(str(value), known)}")
+
+    def run(self, edit: ModuleEditor) -> None:
+        network, plans = constrain(edit.module, self.target, self.convolution_layout)
+        solve(network)
+        explainer = functools.cache(lambda: Explainer(network))
+        for name, plan in plans.items():
+            Rewriter(edit.edit(name), plan, explainer).run()
+            edit.commit(name)

@@ -1,0 +1,127 @@
+"""Writing the chosen layouts into a computation, with the copies and bitcasts that they call for."""
+
+from collections.abc import Callable
+from typing import Any
+
+from xlabench.analysis.why import CONFLICT
+from xlabench.core import Shape, reshape_is_bitcast, transpose_is_bitcast
+from xlabench.ir import Editor, Node, Origin
+from xlabench.passes.layout.constraints import Plan
+from xlabench.passes.layout.explain import Explainer
+from xlabench.passes.layout.network import Buffer, Tree, laid_out
+
+
+class Rewriter:
+    def __init__(self, editor: Editor, plan: Plan, explainer: Callable[[], Explainer]) -> None:
+        self.editor, self.plan, self.explainer = editor, plan, explainer
+        self._converted: dict[tuple[str, Shape], Node] = {}
+
+    def run(self) -> None:
+        editor, plan = self.editor, self.plan
+        for node in editor:
+            for index, want in plan.wanted.get(node.name, {}).items():
+                name = node.operands[index]
+                if (operand := self._convert(editor[name], plan.values[name], want, node)).name != name:
+                    operands = (*node.operands[:index], operand.name, *node.operands[index + 1 :])
+                    node = editor.update(node.name, operands=operands)
+            node = self._lay_out(node, plan.unpinned.get(node.name, plan.values[node.name]))
+            if node.name in plan.unpinned:
+                self._keep_pin(node)
+        root = editor[editor.root]
+        if (result := self._convert(root, plan.values[root.name], plan.result, None)).name != root.name:
+            editor.set_root(result)
+        editor.remove_dead([name for name, _ in self._converted])
+
+    def _lay_out(self, node: Node, tree: Tree) -> Node:
+        editor, shape = self.editor, laid_out(node.shape, tree)
+        if shape is not node.shape:
+            editor.owner.use_rule("propagation")
+            note = self.explainer().chain(tree) if isinstance(tree, Buffer) else f"its elements make it {shape}"
+            node = editor.update(node.name, note=note, shape=shape, attrs=_attrs(node, shape))
+        if node.opcode in ("transpose", "reshape") and _is_bitcast(node, operand := editor[node.operands[0]].shape):
+            editor.owner.use_rule(f"{node.opcode}-to-bitcast")
+            node = editor.update(
+                node.name, note=f"{operand} and {shape} are the same bytes", opcode="bitcast", attrs={}
+            )
+        return node
+
+    def _keep_pin(self, node: Node) -> None:
+        """Where an instruction cannot work in its pinned layout, its name and its users go to a copy."""
+        editor, have, want = self.editor, self.plan.unpinned[node.name], self.plan.values[node.name]
+        if laid_out(node.shape, want) is not node.shape:
+            inner = editor.adopt(node._replace(pinned=False, origin=editor.origin(node)), at=node)
+            outer = self._convert(inner, have, want, node)
+            fields = {key: getattr(outer, key) for key in ("opcode", "shape", "operands", "attrs", "extras", "origin")}
+            editor.update(node.name, control=(), **fields)
+            if outer.name != node.name:
+                editor.remove_dead([outer.name])
+
+    def _convert(self, node: Node, have: Tree, want: Tree, user: Node | None) -> Node:
+        """An instruction's value in the wanted layouts. The user of a root is None."""
+        if have is want or (shape := laid_out(node.shape, want)) is node.shape:
+            return node
+        if (node.name, shape) not in self._converted:
+            if isinstance(have, Buffer) and isinstance(want, Buffer):
+                result = self._convert_array(node, shape, have, want, user or node)
+            else:
+                assert isinstance(have, tuple) and isinstance(want, tuple)
+                result = self._convert_tuple(node, shape, have, want, user)
+            self._converted[node.name, shape] = result
+        return self._converted[node.name, shape]
+
+    def _convert_array(self, node: Node, shape: Shape, have: Buffer, want: Buffer, user: Node) -> Node:
+        editor, note = self.editor, self.explainer().conflict(have, want)
+        if have.remade and want.is_dense and node.opcode in ("broadcast", "iota", "constant"):
+            editor.owner.use_rule("remake")
+            operands, attrs = editor.operands(node), _attrs(node, shape)
+            return editor.add(node.opcode, operands, attrs, parents=[node], shape=shape, note=note)
+        moves = bool(shape.dynamic) or not reshape_is_bitcast(node.shape, shape)
+        editor.owner.use_rule(CONFLICT if moves else "same-bytes")
+        made = editor.add("copy" if moves else "bitcast", [node], parents=[user, node], shape=shape)
+        # The user lends it a place and a line of source, but not a history.
+        step = editor.owner.step._replace(note=note)
+        return editor.update(made.name, origin=Origin((step,), editor.origin(node).originals))
+
+    def _convert_tuple(
+        self, node: Node, shape: Shape, have: tuple[Tree, ...], want: tuple[Tree, ...], user: Node | None
+    ) -> Node:
+        editor, parents = self.editor, [user or node]
+        editor.owner.use_rule("tuple")
+        if node.opcode == "tuple":
+            elements = editor.operands(node)
+        else:
+            elements = [
+                editor.add("get-tuple-element", [node], {"index": i}, parents=parents) for i in range(len(have))
+            ]
+        elements = [self._convert(*each, user or node) for each in zip(elements, have, want)]
+        editor.owner.use_rule("tuple")
+        if node.opcode == "tuple" and self._is_only_for(node, user):
+            return editor.update(node.name, operands=tuple(element.name for element in elements), shape=shape)
+        return editor.add("tuple", elements, parents=parents)
+
+    def _is_only_for(self, node: Node, user: Node | None) -> bool:
+        """Whether a tuple can be changed in place, which keeps its name."""
+        users = self.editor.users(node.name)
+        if node.pinned or node.name not in self.plan.values:
+            return False
+        if user is None:
+            return not users
+        return (
+            user.opcode != "tuple"
+            and user.operands.count(node.name) == len(users) == 1
+            and node.name != self.editor.root
+        )
+
+
+def _attrs(node: Node, shape: Shape) -> Any:
+    if node.opcode == "constant" and node.attrs["value"] is not None and shape.is_array:
+        return {"value": node.attrs["value"].with_layout(shape.layout)}
+    return node.attrs
+
+
+def _is_bitcast(node: Node, operand: Shape) -> bool:
+    if operand.dynamic or node.shape.dynamic:
+        return False
+    if node.opcode == "transpose":
+        return transpose_is_bitcast(operand, node.shape, node.attrs["dimensions"])
+    return reshape_is_bitcast(operand, node.shape)

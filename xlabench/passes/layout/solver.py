@@ -1,0 +1,141 @@
+"""Choosing each buffer's order so that few bytes are copied.
+
+The exact problem is a multiway cut, which is NP-hard. Orders first flood out from the fixed buffers, large arrays
+first, and each place where two floods meet is then shifted to the cheapest cut nearby.
+"""
+
+import heapq
+import itertools
+from collections.abc import Iterable
+
+from xlabench.passes.layout.network import Buffer, Link, Network
+from xlabench.passes.layout.orders import Order
+
+_ROUNDS = 3
+# The searches share a budget of visits to links, which keeps the whole linear. Each has a few visits of its own.
+_BUDGET_PER_LINK, _BASE_BUDGET, _OWN_VISITS = 8, 10_000, 40
+# A search gives up once it is this many times its conflict's cost above the best that it has seen.
+_PATIENCE = 8
+
+
+def solve(network: Network) -> None:
+    written = [buffer.order for buffer in network.buffers]
+    consistent = all(link.source.order == link.target.order for link in network.links if link.needs_copy)
+    written_cost = _Cut(network.links).cost if consistent else None
+    if written_cost == 0:
+        return
+    _flood(network.buffers)
+    cut = _Cut(network.links)
+    for _ in range(_ROUNDS):
+        if not cut.improve():
+            break
+    if written_cost is not None and written_cost <= cut.cost:
+        for buffer, order in zip(network.buffers, written):
+            buffer.order = order
+
+
+def _flood(buffers: list[Buffer]) -> None:
+    """Spread orders along the costliest links first, and forwards before backwards."""
+    decided: set[Buffer] = set()
+    frontier: list[tuple[int, bool, int, Link, Buffer]] = []
+    ticket = itertools.count()
+
+    def decide(buffer: Buffer) -> None:
+        decided.add(buffer)
+        for link in buffer.links:
+            backwards = link.target is buffer
+            if (link.source if backwards else link.target) not in decided:
+                heapq.heappush(frontier, (-link.cost, backwards, next(ticket), link, buffer))
+
+    def spread() -> None:
+        while frontier:
+            _, _, _, link, end = heapq.heappop(frontier)
+            other, order = link.across(end)
+            if other not in decided and order is not None and other.can_take(order):
+                other.order = order
+                decide(other)
+
+    linked = [buffer for buffer in buffers if buffer.links]
+    for buffer in linked:
+        if buffer.fixed or len(buffer.order) < 2:
+            decide(buffer)
+    spread()
+    for buffer in linked:
+        if buffer not in decided:
+            decide(buffer)
+            spread()
+
+
+class _Cut:
+    """The cost of the links that fail, kept up to date as buffers change their orders."""
+
+    def __init__(self, links: list[Link]) -> None:
+        self.links = links
+        self.cost = 0
+        self._copies: dict[tuple[Buffer, Order, int], int] = {}
+        self._budget = _BASE_BUDGET + _BUDGET_PER_LINK * len(links)
+        self._charge(links, 1)
+
+    def improve(self) -> bool:
+        """Try to push each conflict away from either of its ends. Says whether the cost fell."""
+        before = self.cost
+        failed = sorted((link for link in self.links if link.cost and not link.holds()), key=lambda link: -link.cost)
+        for end in dict.fromkeys(end for link in failed for end in (link.source, link.target)):
+            self._grow(end)
+        return self.cost < before
+
+    def _grow(self, start: Buffer) -> None:
+        """Let a buffer's order take over its neighbours, the most promising first, and keep the best prefix."""
+        patience = _PATIENCE * max((link.cost for link in start.links if not link.holds()), default=0)
+        effort = allowed = self._budget // 2 + _OWN_VISITS + 4 * len(start.links)
+        trail: list[tuple[Buffer, Order]] = []
+        best_cost, best_length = self.cost, 0
+        frontier: list[tuple[int, int, Buffer, Order]] = []
+        ticket = itertools.count()
+        taken, latest = {start}, start
+        while True:
+            for link in latest.links:
+                other, order = link.across(latest)
+                if not link.cost or other in taken or order is None or not other.can_take(order) or link.holds():
+                    continue
+                if len(other.links) <= effort:
+                    effort -= len(other.links)
+                    heapq.heappush(frontier, (self._loss(other, order), next(ticket), other, order))
+            while frontier and frontier[0][2] in taken:
+                heapq.heappop(frontier)
+            if not frontier or self.cost > best_cost + patience:
+                break
+            _, _, latest, order = heapq.heappop(frontier)
+            taken.add(latest)
+            trail.append((latest, latest.order))
+            self._move(latest, order)
+            if self.cost < best_cost:
+                best_cost, best_length = self.cost, len(trail)
+        for buffer, order in reversed(trail[best_length:]):
+            self._move(buffer, order)
+        self._budget = max(self._budget - (allowed - effort), 0)
+
+    def _loss(self, buffer: Buffer, order: Order) -> int:
+        """Roughly what a move would add to the cost: it counts a copy once for each of its users."""
+        old, before = buffer.order, sum([link.cost for link in buffer.links if not link.holds()])
+        buffer.order = order
+        after = sum([link.cost for link in buffer.links if not link.holds()])
+        buffer.order = old
+        return after - before
+
+    def _move(self, buffer: Buffer, order: Order) -> None:
+        self._charge(buffer.links, -1)
+        buffer.order = order
+        self._charge(buffer.links, 1)
+
+    def _charge(self, links: Iterable[Link], sign: int) -> None:
+        for link in links:
+            if not link.cost or link.holds():
+                continue
+            if link.needs_copy:  # One copy serves all the users that want the same order.
+                key = link.source, link.target.order, link.cost
+                users = self._copies.get(key, 0)
+                self._copies[key] = users + sign
+                if users and users + sign:
+                    continue
+            self.cost += sign * link.cost
