@@ -58,7 +58,7 @@ def _read(text: str, shape: Shape) -> Literal:
         needed = shape.size * per_element
         raise ParseError(f"a constant of {shape} needs {needed} number{'s' * (needed != 1)}, got {len(words)}")
     flat = read_words(words, shape.element_type)
-    if (shape.rank or "{" in text) and not _braces_fit(text, shape.dimensions, per_element):
+    if (shape.size != 1 or "{" in text) and not _braces_fit(text, shape.dimensions, per_element):
         raise ParseError(f"the braces of this constant do not follow the dimensions of {shape.text(layout=False)}")
     flat.flags.writeable = False
     return Literal(shape, flat.reshape(shape.dimensions))

@@ -36,6 +36,8 @@ def _integers(words: list[str], element_type: ElementType) -> Array:
     if element_type == "pred":
         words = [_TRUTH.get(word, word) for word in words]
     numbers, (low, high) = list(map(int, words)), integer_range(element_type)
+    if element_type == "u64":  # XLA takes -1 for all ones in this type alone.
+        numbers = [n + 2**64 if -(2**63) <= n < 0 else n for n in numbers]
     if numbers and (min(numbers) < low or max(numbers) > high):
         raise OverflowError
     return np.array(numbers, np.int64 if element_type.is_signed else np.uint64).astype(element_type.dtype)

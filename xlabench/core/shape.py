@@ -297,7 +297,7 @@ class ProgramShape:
         return self.text()
 
 
-COMMENT = r"/\*(?s:.*?)\*/|//[^\n]*+"
+COMMENT = r"/\*(?s:.*?)(?:\*/|\Z)|//[^\n]*+"
 SPACE = rf"\s*+(?:(?:{COMMENT})\s*+)*+"
 """A pattern for whatever may stand between two tokens."""
 
@@ -305,13 +305,13 @@ _SPACE = re.compile(SPACE)
 _COMMENT = re.compile(COMMENT)
 # After a space, a brace opens a layout only if a number or a colon follows: it may be a computation's.
 _LAYOUT = r"(?:\s*+(?=\{\s*[\d:]))?\{[-\d\s,]*+(?::(?:[^{}]++|\{[^{}]*+\})*+)?\}|\s*+sparse\s*\{[^{}]*+\}"
-_ARRAY = re.compile(rf"([a-z]\w*+)\[([^\[\]]*+)\]({_LAYOUT})?")
+_ARRAY = re.compile(rf"([a-z]\w*+) ?\[([^\[\]]*+)\]({_LAYOUT})?")
 _SIZE = re.compile(r"\s*(?:(<=)?\s*([0-9]{1,18})|\?)\s*")
 
 
 def without_comments(text: str) -> str:
     """Text that holds no strings, with a space in place of each comment."""
-    return _COMMENT.sub(" ", text) if "/" in text and ("*/" in text or "//" in text) else text
+    return _COMMENT.sub(" ", text) if "/" in text else text
 
 
 def read_shape(text: str, position: int, depth: int = 0) -> tuple[Shape, int]:

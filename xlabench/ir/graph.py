@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,14 @@ from xlabench.ops import Op, Runtime, Site, Trait, find_op
 
 Extras = tuple[tuple[str, str], ...]
 """Attributes that no op record names, such as metadata and sharding, as written."""
+
+CALLEE_KEYS = frozenset(
+    {"to_apply", "calls", "called_computations", "condition", "body", "select", "scatter"}
+    | {"true_computation", "false_computation", "branch_computations"}
+)
+"""The attributes that name computations, even on an op whose record lacks them."""
+
+_CALLEE_NAME = re.compile(r"[A-Za-z_][\w.\-]*")
 
 
 class Node(NamedTuple):
@@ -44,18 +53,30 @@ class Node(NamedTuple):
 
     @property
     def callees(self) -> tuple[str, ...]:
+        """The computations that it names, in known attributes first."""
         op = find_op(self.opcode)
-        if op is None or not op.callee_attributes:
-            return ()
-        values = [self.attrs[key] for key in op.callee_attributes if self.attrs[key]]
-        return tuple(name for value in values for name in ([value] if isinstance(value, str) else value))
+        names: tuple[str, ...] = ()
+        for key in op.callee_attributes if op else ():
+            value = self.attrs[key]
+            names += value if isinstance(value, tuple) else (value,) if isinstance(value, str) and value else ()
+        for key, text in self.extras:
+            if key in CALLEE_KEYS:
+                names += tuple(_CALLEE_NAME.findall(text))
+        return names
 
     def with_callees(self, rename: Callable[[str], str]) -> Node:
         attrs = dict(self.attrs)
         for key in self.op.callee_attributes if self.op else ():
             if value := attrs[key]:
                 attrs[key] = rename(value) if isinstance(value, str) else tuple(map(rename, value))
-        return self._replace(attrs=attrs)
+        extras = tuple(
+            (
+                key,
+                _CALLEE_NAME.sub(lambda match: rename(match[0]), text) if key in CALLEE_KEYS else text,
+            )
+            for key, text in self.extras
+        )
+        return self._replace(attrs=attrs, extras=extras)
 
     def extra(self, key: str) -> str | None:
         return next((value for name, value in self.extras if name == key), None)
@@ -96,7 +117,7 @@ class Body:
 
     @cached_property
     def callees(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for node in self.nodes if node.attrs for name in node.callees))
+        return tuple(dict.fromkeys(name for node in self.nodes if node.attrs or node.extras for name in node.callees))
 
     @cached_property
     def binary_op(self) -> str | None:
@@ -124,6 +145,17 @@ class Body:
         return Body, (self.name, self.nodes, self.root, self.extras)
 
 
+class CycleError(ShapeError):
+    """Something that needs itself, most directly by way of `through`."""
+
+    def __init__(self, name: str, through: str) -> None:
+        super().__init__(name, through)
+        self.name, self.through = name, through
+
+    def __str__(self) -> str:
+        return f"%{self.name} depends on itself, in a cycle through %{self.through}"
+
+
 def post_order(starts: Iterable[str], inputs: Callable[[str], Iterable[str]]) -> list[str]:
     """All that the starts reach, each after its inputs and otherwise in the order given."""
     done: dict[str, None] = {}
@@ -138,7 +170,7 @@ def post_order(starts: Iterable[str], inputs: Callable[[str], Iterable[str]]) ->
             for needed in rest:
                 if needed not in done:
                     if needed in open_:
-                        raise ShapeError(f"{needed} depends on itself, through {name}")
+                        raise CycleError(needed, name)
                     open_.add(needed)
                     stack.append((needed, iter(inputs(needed))))
                     break

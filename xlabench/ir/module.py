@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from xlabench.core import Displayable, Error, Layout, ProgramShape, Shape, did_you_mean
+from xlabench.core import Displayable, Error, ProgramShape, Shape, did_you_mean
 from xlabench.ir import printer
 from xlabench.ir.graph import Body, Extras, Node, post_order
 from xlabench.ir.provenance import FrameTables, Source
@@ -61,8 +61,13 @@ class Module(Displayable):
             raise Error(f"{self.name} has no instruction {path!r}{did_you_mean(name, names)}")
         return Instruction(self, found[0], found[0][name])
 
-    def with_layouts(self, layouts: Mapping[Any, Layout | str | tuple[int, ...]]) -> Module:
-        """The same program with these instructions' layouts pinned."""
+    def with_layouts(self, layouts: Mapping[Any, Any]) -> Module:
+        """The same program with some layouts pinned.
+
+        A key is an instruction (a handle or a name), a parameter number, or "result"; "name{1}" or (key, 1) is an
+        element of a tuple. A layout is a Layout, its text or a minor-to-major order; a tuple takes a list of them, with
+        None for elements to leave alone.
+        """
         from xlabench.ir.pinning import pin_layouts  # The editor imports this file.
 
         return pin_layouts(self, layouts)

@@ -11,6 +11,9 @@ from xlabench.ops.attributes import INLINE
 if TYPE_CHECKING:
     from xlabench.ir.module import Module
 
+PIN_MARK = "/*pinned*/"
+"""Follows a pinned instruction's shape. XLA skips it as a comment."""
+
 
 def module_text(module: Module) -> str:
     parts = [header_text(module), module.frames.text]
@@ -29,7 +32,8 @@ def body_text(body: Body, *, is_entry: bool = False) -> str:
 
 
 def node_text(node: Node) -> str:
-    return f"%{node.name} = {node.shape} {node.opcode}({operands_text(node)}){_pairs(attribute_texts(node))}"
+    shape = f"{node.shape} {PIN_MARK}" if node.pinned else node.shape
+    return f"%{node.name} = {shape} {node.opcode}({operands_text(node)}){_pairs(attribute_texts(node))}"
 
 
 def operands_text(node: Node) -> str:

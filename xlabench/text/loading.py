@@ -5,18 +5,34 @@ from pathlib import Path
 
 from xlabench.core import Error
 from xlabench.ir import Module
+from xlabench.text import sources
 from xlabench.text.parser import Parser
 
+_SUFFIXES = (".hlo", ".txt", ".gz", ".pb", ".mlir")
 
-def parse(text: str, verify: bool = True) -> Module:
-    """Read HLO text. With `verify=False`, accept any text whose syntax is right."""
-    return Parser(text, "<text>").module(verify)
+
+def parse(text: str | bytes, verify: bool = True) -> Module:
+    """Read HLO or StableHLO text, or the bytes of any file that `load` reads.
+
+    With `verify=False`, shapes and attributes are not checked, so that an invalid program can be looked at.
+    """
+    name = "<text>"
+    if isinstance(text, bytes):
+        return Parser(sources.from_bytes(text, name), name, verify).module()
+    if not isinstance(text, str) or (text.endswith(_SUFFIXES) and "\n" not in text):
+        raise Error(f"parse needs HLO text, got {repr(text)[:80]}; xb.load reads a file")
+    return Parser(sources.from_text(text, name), name, verify).module()
 
 
 def load(path: str | os.PathLike[str], verify: bool = True) -> Module:
-    """Read an HLO file."""
+    """Read a file of HLO text, StableHLO or an HloModuleProto, which may be compressed."""
+    if not isinstance(path, str | os.PathLike) or "\n" in str(path):
+        raise Error(f"load needs a file's path, got {repr(path)[:80]}; xb.parse reads text")
     try:
-        text = Path(path).read_text(encoding="utf-8")
-    except (OSError, UnicodeDecodeError) as error:
-        raise Error(f"cannot read {path}: {error}") from None
-    return Parser(text, Path(path).name).module(verify)
+        file = Path(path).expanduser()
+        data = file.read_bytes()
+    except IsADirectoryError:
+        raise Error(f"{path} is a folder; xb.load_dump reads a dump folder") from None
+    except (OSError, ValueError, RuntimeError) as error:
+        raise Error(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    return Parser(sources.from_bytes(data, file.name), file.name, verify).module()

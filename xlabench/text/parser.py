@@ -1,121 +1,359 @@
 """The grammar of HLO text. The op records say how to read each attribute."""
 
 import re
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from xlabench.core import Error, ProgramShape, Shape
+from xlabench.core import Error, ProgramShape, Shape, did_you_mean
+from xlabench.core.bitcasts import transposed
+from xlabench.core.errors import MAX_NESTING
 from xlabench.core.literal_text import parse_literal
+from xlabench.core.shape import SPACE, without_comments
 from xlabench.ir import Body, Module, Node, VerificationError, verify
+from xlabench.ir.graph import CALLEE_KEYS, CycleError, Namer, post_order
+from xlabench.ir.printer import PIN_MARK
 from xlabench.ir.provenance import FrameTables
-from xlabench.ops import find_op
-from xlabench.ops.attributes import CALLEES, INT, Codec
-from xlabench.text.scanner import Scanner
+from xlabench.ir.verifier import result_shape
+from xlabench.ops import Op, Site, find_op
+from xlabench.ops.attributes import CALLEES, INLINE, Codec
+from xlabench.text.dialects import ascending_comparator, modern_form, send_shape
+from xlabench.text.scanner import NAME, Scanner
 
-_KEY = re.compile(r",\s*([\w.\-]+)\s*=")
-_ROOT = re.compile(r"ROOT\s")
-_ENTRY = re.compile(r"ENTRY\s")
-_SHAPE_AHEAD = re.compile(r"(?=\(|\w+\[)")
-_FRAME_TABLES = re.compile(r"(?:(?:FileNames|FunctionNames|FileLocations|StackFrames)\s*\n(?:\s*\d+ .*\n)*\s*)+")
+_HEADER = re.compile(rf"HloModule(?![\w.\-]){SPACE}")
+_ENTRY = re.compile(rf"ENTRY(?![\w.\-]){SPACE}")
+_FRAME_TABLES = re.compile(
+    rf"((?:(?:FileNames|FunctionNames|FileLocations|StackFrames)(?=\s)(?!\s*+[({{])(?:\s++\d++[^\n]*+)*+\s*+)++){SPACE}"
+)
+_DEFINITION = re.compile(rf"(ROOT\s{SPACE})?%?({NAME}){SPACE}={SPACE}")
+_OPCODE = re.compile(rf"(?!b\(\w+\[)([a-z][a-z0-9_\-]*+){SPACE}\({SPACE}")
+_SHAPE_AHEAD = re.compile(r"(?=\(|(?:b\()?\w++ ?\[)")
+_PLAIN_OPERANDS = re.compile(rf"((?:%?{NAME}(?:, ?(?!\))|(?=\))))*+)\){SPACE}")
+_TUPLE_INDEX = re.compile(rf"#([0-9]{{1,9}}){SPACE}")
+_KEY = re.compile(rf",{SPACE}({NAME}){SPACE}={SPACE}")
+_LONE_SHAPE = re.compile(r"\w+\[[^\]]*\](?:\{[^{}]*\})?")
+_MESH_AXES = re.compile(r"(?:,\s*device_ids=[^{}]*+)?(?=\{)")
+_INLINE_BODY = re.compile(rf"(?=\{{{SPACE}(?:ROOT\s{SPACE})?%?{NAME}{SPACE}=)")
+
+
+@dataclass
+class _Scope:
+    """A computation while it is being read."""
+
+    name: str | None = None
+    """None for one written in place, which is named once it ends, as XLA does."""
+    is_fragment: bool = False
+    """Whether it is bare instructions, in which an undefined operand with a stated shape becomes a parameter."""
+    nodes: dict[str, Node] = field(default_factory=dict)
+    starts: dict[str, int] = field(default_factory=dict)
+    stated_operands: list[tuple[str, Shape, int]] = field(default_factory=list)
+    tuple_elements: dict[tuple[str, int], str] = field(default_factory=dict)
+    in_order: bool = True
 
 
 class Parser(Scanner):
-    def __init__(self, text: str, file_name: str) -> None:
-        super().__init__(text, file_name)
-        self._starts: dict[tuple[str, str], int] = {}
+    """With `check` off, it asks only that the syntax is right and that names refer to something, without cycles."""
 
-    def module(self, check: bool) -> Module:
-        name = self.name("the module's name") if self.take("HloModule") else None
-        header = dict(self._attributes())
-        signature = header.pop("entry_computation_layout", None)
+    def __init__(self, text: str, file_name: str, check: bool) -> None:
+        super().__init__(text, file_name)
+        self._check = check
+        self._bodies: dict[str, Body] = {}
+        self._starts: dict[str, dict[str, int]] = {}
+        self._decoded: dict[tuple[object, str], Any] = {}
+        self._depth = 0
+
+    @cached_property
+    def _namer(self) -> Namer:
+        """Names for what the text leaves unnamed, unlike any word in it."""
+        return Namer(re.findall(r"[\w.\-]+", self.text))
+
+    def module(self) -> Module:
+        start, name, header = self.position, None, {}
+        if self.match(_HEADER):
+            name = self.name("the module's name")
+            self.take(":")
+            header = self._attributes()
+        signature = self._signature(header.pop("entry_computation_layout", None), start)
         frames = self.match(_FRAME_TABLES)
-        bodies: dict[str, Body] = {}
-        entry = None
-        while not self.at_end() or not bodies:
-            is_entry = self.match(_ENTRY)
-            body = self._body()
-            bodies[body.name] = body
-            entry = body.name if is_entry else entry
-        entry = entry or next(reversed(bodies))
+        entry = self._computations()
         module = Module(
             name or f"module_{entry}",
-            bodies,
+            self._callees_first(),
             entry,
-            ProgramShape.parse(signature[1:-1]) if signature else None,
+            signature,
             tuple(header.items()),
-            FrameTables(frames[0].strip() if frames else ""),
+            FrameTables("\n".join(map(str.strip, frames[1].strip().split("\n"))) if frames else ""),
         )
         try:
-            if check:
+            if self._check:
                 verify(module)
         except VerificationError as error:
-            self.fail(error.cause, self._starts[error.body_name, error.node.name])
-        return module
-
-    def _body(self) -> Body:
-        name = self.name("a computation")
-        if self.sees("("):  # The signature repeats what the parameters and the root say.
-            self.balanced()
-            self.expect("->")
-            self.shape()
-        self.expect("{")
-        nodes: list[Node] = []
-        root = None
-        while not (nodes and self.take("}")):
-            start = self.position
-            is_root = self.match(_ROOT)
-            nodes.append(self._node(start))
-            self._starts[name, nodes[-1].name] = start
-            root = nodes[-1].name if is_root else root
-        return Body(name, tuple(nodes), root or nodes[-1].name, tuple(self._attributes()))
-
-    def _node(self, start: int) -> Node:
-        name = self.name("an instruction")
-        self.expect("=")
-        shape = self.shape()
-        opcode = self.name("an opcode")
-        op = find_op(opcode)
-        operands, attrs = self._parentheses(opcode, shape)
-        extras, control = [], ()
-        for key, text in self._attributes():
-            if op and key in op.attributes:
-                attrs[key] = self._decode(key, text, op.attributes[key].codec, start)
-            elif key == "control-predecessors":
-                control = self._decode(key, text, CALLEES, start)
-            else:
-                extras.append((key, text))
-        try:
-            return Node(name, opcode, shape, operands, op.complete(attrs) if op else {}, tuple(extras), control)
+            self.fail(error.cause, self._starts.get(error.body_name, {}).get(error.node.name, start))
         except Error as error:
             self.fail(str(error), start)
+        return module
 
-    def _parentheses(self, opcode: str, shape: Shape) -> tuple[tuple[str, ...], dict[str, Any]]:
+    def _signature(self, text: str | None, position: int) -> ProgramShape | None:
+        try:
+            return None if text is None else ProgramShape.parse(without_comments(text[1:-1]))
+        except Error as error:
+            self.fail(f"in entry_computation_layout: {error}", position)
+
+    def _computations(self) -> str:
+        """Read them all, and give the entry's name."""
+        entry = last = ""
+        while not (last and self.at_end()):
+            start = self.position
+            if self.match(_HEADER):
+                self.fail("a second module starts here; give each its own file or string", start)
+            is_entry = self.match(_ENTRY)
+            if is_entry and entry:
+                self.fail(f"a module has one ENTRY, and that is already %{entry}", start)
+            if not (entry or is_entry) and _DEFINITION.match(self.text, start):
+                last = self._instructions(_Scope(self._namer.fresh("main"), is_fragment=True)).name
+            else:
+                last = self._computation()
+            entry = last if is_entry else entry
+        return entry or last
+
+    def _computation(self) -> str:
         start = self.position
+        name, result = self.name("a computation"), None
+        if name in self._bodies:
+            self.fail(f"the computation %{name} is defined twice", start)
+        if self.take("("):  # The parameters' own lines say the same again.
+            self.parenthesized()
+            self.expect("->")
+            result = self.shape()
+        self.expect("{")
+        body = self._instructions(_Scope(name))
+        actual = body[body.root].shape
+        if self._check and result and not result.compatible(actual):
+            self.fail(f"%{name} is declared to give {result.text(layout=False)}, but its root is {actual}", start)
+        if extras := self._attributes():
+            self._bodies[name] = Body(name, body.nodes, body.root, tuple(extras.items()))
+        return name
+
+    def _instructions(self, scope: _Scope) -> Body:
+        root = name = ""
+        while not (name and (self.at_end() if scope.is_fragment else self.take("}"))):
+            start = self.position
+            head = self.match(_DEFINITION) or self.missing("an instruction or '}'" if name else "an instruction")
+            name = head[2]
+            if head[1] and root:
+                self.fail(f"a computation has one ROOT, and that is already %{root}", start)
+            root = name if head[1] else root
+            self._instruction(scope, name, start)
+        self._check_stated_operands(scope)
+        body = Body(scope.name or self._namer.fresh("_"), self._operands_first(scope), root or name)
+        self._bodies[body.name], self._starts[body.name] = body, scope.starts
+        return body
+
+    def _instruction(self, scope: _Scope, name: str | None, start: int) -> str:
+        """Read what follows `=`. An instruction nested in an operand list has no name and no attributes."""
+        shape, pinned = None, False
+        if not (call := self.match(_OPCODE)):
+            shape = self.shape()
+            pinned = self.text.endswith(f"{PIN_MARK} ", start, self.position)
+            call = self.match(_OPCODE) or self.missing("an opcode and its operands")
+        opcode, attrs = call[1], {}
+        operands: tuple[str, ...] = ()
+        if opcode in ("parameter", "constant"):
+            attrs = self._inline_value(opcode, shape or self.fail(f"a {opcode} needs its shape stated", start))
+        else:
+            operands = self._operands(scope)
+        opcode, written = modern_form(opcode, self._attributes() if name else {})
+        if opcode == "sort" and operands and "to_apply" not in written:
+            comparator = ascending_comparator(self._namer.fresh("ascending"), self._shapes(scope, operands, start))
+            self._bodies[comparator.name], written["to_apply"] = comparator, f"%{comparator.name}"
+        control = ()
+        if "control-predecessors" in written:
+            control = self._decode("control-predecessors", written.pop("control-predecessors"), CALLEES, start)
+        if op := find_op(opcode):
+            self._take_known(op, written, attrs, start)
+        if shape is None:
+            shape = self._infer(opcode, Site(self._shapes(scope, operands, start), attrs, None, self._bodies), start)
+        if opcode == "send" and operands and operands[0] in scope.nodes:
+            shape = send_shape(shape, scope.nodes[operands[0]].shape)
+        name = name or self._namer.fresh(f"{opcode}.anon")
+        self._define(scope, Node(name, opcode, shape, operands, attrs, tuple(written.items()), control, pinned), start)
+        return name
+
+    def _define(self, scope: _Scope, node: Node, start: int) -> None:
+        if node.name in scope.nodes:
+            first = self.text.count("\n", 0, scope.starts[node.name]) + 1
+            self.fail(f"%{node.name} is defined twice, first on line {first}", start)
+        for name in node.operands + node.control:
+            if name not in scope.nodes:
+                scope.in_order = False
+        scope.nodes[node.name], scope.starts[node.name] = node, start
+
+    def _inline_value(self, opcode: str, shape: Shape) -> dict[str, Any]:
+        start, text = self.position, self.parenthesized()
         if opcode == "parameter":
-            return (), {"number": self._decode("a parameter", self.balanced()[1:-1], INT, start)}
-        if opcode == "constant":
-            text = self.balanced()[1:-1]
+            number = without_comments(text).strip()
+            if not number.isdecimal() or len(number) > 9:
+                self.fail(f"a parameter needs its number, got {number[:40]!r}", start)
+            return {"number": int(number)}
+        if "..." in text and without_comments(text).strip("{}() \n") == "...":
+            return {"value": None}
+        if (shape, text) not in self._decoded:
             try:
-                return (), {"value": None if "..." in text else parse_literal(text, shape)}
+                self._decoded[shape, text] = parse_literal(text, shape)
             except Error as error:
                 self.fail(str(error), start)
-        self.expect("(")
+        return {"value": self._decoded[shape, text]}
+
+    def _operands(self, scope: _Scope) -> tuple[str, ...]:
+        if plain := self.match(_PLAIN_OPERANDS):
+            return tuple(plain[1].replace("%", "").replace(",", " ").split())
         operands: list[str] = []
-        while not self.take(")"):
-            if operands:
-                self.expect(",")
-            if self.match(_SHAPE_AHEAD):
-                self.shape()
-            operands.append(self.name("an operand"))
-        return tuple(operands), {}
+        while self._list_goes_on(operands, ")"):
+            operands.append(self._operand(scope))
+        return tuple(operands)
 
-    def _attributes(self) -> list[tuple[str, str]]:
-        pairs = []
-        while key := self.match(_KEY):
-            pairs.append((key[1], self.balanced()))
-        return pairs
+    def _operand(self, scope: _Scope) -> str:
+        start = self.position
+        stated = self.shape() if self.match(_SHAPE_AHEAD) else None
+        if self.match(_OPCODE):
+            self.position = start
+            self._descend()
+            name = self._instruction(scope, None, start)
+            self._depth -= 1
+            return name
+        name = self.name("an operand")
+        while index := self.match(_TUPLE_INDEX):
+            name = self._tuple_element(scope, name, int(index[1]), start)
+        if stated:
+            scope.stated_operands.append((name, stated, start))
+        return name
 
-    def _decode(self, key: str, text: str, codec: Codec, position: int) -> Any:
+    def _tuple_element(self, scope: _Scope, operand: str, index: int, start: int) -> str:
+        """The instruction that `%operand#index` stands for."""
+        if (operand, index) not in scope.tuple_elements:
+            opcode, attrs = "get-tuple-element", {"index": index}
+            shape = self._infer(opcode, Site(self._shapes(scope, (operand,), start), attrs, None, {}), start)
+            name = scope.tuple_elements[operand, index] = self._namer.fresh(f"{operand}_{index}")
+            self._define(scope, Node(name, opcode, shape, (operand,), attrs), start)
+        return scope.tuple_elements[operand, index]
+
+    def _descend(self) -> None:
+        self._depth += 1
+        if self._depth > MAX_NESTING:
+            self.fail(f"instructions are nested more than {MAX_NESTING} deep")
+
+    def _attributes(self) -> dict[str, str]:
+        """The text of each, or the name given to a computation that is written in its place."""
+        written: dict[str, str] = {}
+        while match := self.match(_KEY):
+            key, start = match[1], self.position
+            if key in written:
+                self.fail(f"the attribute {key} is given twice", match.start(1))
+            text = self._callees() if key in CALLEE_KEYS else self.value()
+            if key == "literal" and _LONE_SHAPE.fullmatch(text):
+                text += f" {self.value()}"
+            elif key == "replica_groups" and "mesh[" in text and (axes := self.match(_MESH_AXES)):
+                text = self.text[start : axes.end()] + self.value()
+            written[key] = text
+        return written
+
+    def _callees(self) -> str:
+        if self.match(_INLINE_BODY) or not self.take("{"):
+            return self._callee()
+        names: list[str] = []
+        while self._list_goes_on(names, "}"):
+            names.append(self._callee())
+        return "{" + ", ".join(names) + "}"
+
+    def _callee(self) -> str:
+        if not self.take("{"):
+            return "%" + self.name("a computation's name")
+        self._descend()
+        body = self._instructions(_Scope())
+        self._depth -= 1
+        return f"%{body.name}"
+
+    def _list_goes_on(self, items: list[str], closing: str) -> bool:
+        if self.take(closing):
+            return False
+        if items and not self.take(","):
+            self.missing(f"',' or {closing!r}")
+        return True
+
+    def _take_known(self, op: Op, written: dict[str, str], attrs: dict[str, Any], start: int) -> None:
+        """Move the attributes that an op's record names from text to values. The verifier reports missing ones."""
+        for key, attribute in op.attributes.items():
+            if attribute.codec is INLINE:
+                continue
+            attrs[key] = attribute.default
+            if key in written:
+                try:
+                    attrs[key] = self._decode(key, written[key], attribute.codec, start)
+                    del written[key]
+                except Error:
+                    if self._check:
+                        raise
+
+    def _decode(self, key: str, text: str, codec: Codec, start: int) -> Any:
+        if (codec, text) not in self._decoded:
+            try:
+                self._decoded[codec, text] = codec.parse(text if '"' in text else without_comments(text))
+            except (ValueError, LookupError, TypeError, Error):
+                where = self.text.find(key, start, self.position) if self._check else start
+                self.fail(f"{key} needs {codec.expects}, got {text[:60]}", max(where, start))
+        return self._decoded[codec, text]
+
+    def _shapes(self, scope: _Scope, operands: tuple[str, ...], start: int) -> tuple[Shape, ...]:
+        for name in operands:
+            if name not in scope.nodes:
+                self.fail(f"%{name} is not defined before its use{did_you_mean(name, scope.nodes)}", start)
+        return tuple(scope.nodes[name].shape for name in operands)
+
+    def _infer(self, opcode: str, site: Site, start: int) -> Shape:
+        """A result shape that the text leaves out, in the layout that XLA would give it."""
+        op = find_op(opcode) or self.fail(f"the unknown opcode {opcode} needs its result shape stated", start)
         try:
-            return codec.parse(text)
-        except ValueError:
-            self.fail(f"{key} needs {codec.expects}, got {text[:60]}", position)
+            shape = result_shape(op, site)
+        except Error as error:
+            self.fail(str(error), start)
+        if opcode == "transpose" and site.operands[0].is_dense:
+            return transposed(site.operands[0], site["dimensions"])
+        return shape
+
+    def _check_stated_operands(self, scope: _Scope) -> None:
+        count = sum(node.opcode == "parameter" for node in scope.nodes.values()) if scope.is_fragment else 0
+        for name, stated, start in scope.stated_operands:
+            if node := scope.nodes.get(name):
+                if self._check and not stated.compatible(node.shape):
+                    self.fail(f"%{name} is {node.shape.text(layout=False)}, not {stated.text(layout=False)}", start)
+            elif scope.is_fragment:
+                self._define(scope, Node(name, "parameter", stated, attrs={"number": count}), start)
+                count += 1
+
+    def _operands_first(self, scope: _Scope) -> tuple[Node, ...]:
+        nodes = scope.nodes
+        if scope.in_order:
+            return tuple(nodes.values())
+        for node in nodes.values():
+            self._shapes(scope, node.operands + node.control, scope.starts[node.name])
+        try:
+            return tuple(nodes[name] for name in post_order(nodes, lambda n: nodes[n].operands + nodes[n].control))
+        except CycleError as error:
+            self.fail(str(error), scope.starts[error.name])
+
+    def _callees_first(self) -> dict[str, Body]:
+        bodies = self._bodies
+
+        def call_site(caller: str, callee: str) -> int:
+            return next(self._starts[caller][node.name] for node in bodies[caller].nodes if callee in node.callees)
+
+        for body in bodies.values():
+            for name in body.callees:
+                if name not in bodies:
+                    cause = f"the computation %{name[:80]} is not defined{did_you_mean(name, bodies)}"
+                    self.fail(cause, call_site(body.name, name))
+        try:
+            return {name: bodies[name] for name in post_order(bodies, lambda name: bodies[name].callees)}
+        except CycleError as error:
+            cause = f"this calls %{error.name} from within itself, and HLO has no recursion"
+            self.fail(cause, call_site(error.through, error.name))

@@ -4,11 +4,20 @@ import re
 from typing import NoReturn
 
 from xlabench.core import Error, ParseError, Shape
-from xlabench.core.shape import read_shape
+from xlabench.core.shape import COMMENT, SPACE, read_shape
 
-_SPACE = re.compile(r"(?:\s+|/\*.*?\*/|//[^\n]*)*", re.DOTALL)
-_NAME = re.compile(r"%?([A-Za-z_][\w.\-]*)")
-_PIECE = re.compile(r'"(?:[^"\\]|\\.)*"|/\*.*?\*/|[(\[{]|[)\]}]|[\s,]|[^"(\[{)\]}\s,/]+|/', re.DOTALL)
+NAME = r"[A-Za-z_][A-Za-z0-9_.\-]*+"
+
+_STRING = r'"[^"\\]*+(?:\\(?s:.)[^"\\]*+)*+"'
+_FLAT = rf'(?:[^"/()\[\]{{}}]++|{_STRING}|{COMMENT}|/)*+'
+_GROUP = rf"[(\[{{]{_FLAT}[)\]}}]"
+_WORD = rf'(?:[^"/()\[\]{{}}\s,]++|{_GROUP}|{_STRING}|/(?![/*])|\s++<=\s*+|(?<=<=)\s++)*+'
+
+_SPACE = re.compile(SPACE)
+_NAME = re.compile(rf"%?({NAME})")
+_INSIDE = re.compile(rf"{_FLAT}(?:{_GROUP}{_FLAT})*+")
+_VALUE = re.compile(_WORD)
+_EXCERPT_WIDTH = 120
 
 
 class Scanner:
@@ -19,32 +28,37 @@ class Scanner:
         self.move_to(0)
 
     def move_to(self, position: int) -> None:
-        space = _SPACE.match(self.text, position)
-        self.position = space.end() if space else position
+        self.position = self._end(_SPACE, position)
+
+    def _end(self, pattern: re.Pattern[str], position: int) -> int:
+        match = pattern.match(self.text, position)
+        return match.end() if match else position
 
     def at_end(self) -> bool:
         return self.position >= len(self.text)
 
-    def sees(self, word: str) -> bool:
+    def sees(self, word: str | tuple[str, ...]) -> bool:
         return self.text.startswith(word, self.position)
 
     def take(self, word: str) -> bool:
-        if seen := self.sees(word):
+        if seen := self.text.startswith(word, self.position):
             self.move_to(self.position + len(word))
         return seen
 
     def expect(self, word: str) -> None:
         if not self.take(word):
-            self.fail(f"expected {word!r}")
+            self.missing(repr(word))
 
     def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        """Pass over a pattern, which must end in `SPACE` or consume nothing."""
         if match := pattern.match(self.text, self.position):
-            self.move_to(match.end())
+            self.position = match.end()
         return match
 
     def name(self, what: str) -> str:
-        match = self.match(_NAME)
-        return match[1] if match else self.fail(f"expected {what}")
+        match = _NAME.match(self.text, self.position) or self.missing(what)
+        self.move_to(match.end())
+        return match[1]
 
     def shape(self) -> Shape:
         try:
@@ -54,24 +68,49 @@ class Scanner:
         self.move_to(end)
         return shape
 
-    def balanced(self) -> str:
+    def value(self) -> str:
         """Text up to a comma, space or closing bracket that is outside all brackets and strings."""
-        start = end = self.position
-        depth = 0
-        while piece := _PIECE.match(self.text, end):
-            first = piece[0][0]
-            if depth == 0 and (first in ",)]}" or first.isspace()):
-                break
-            depth += (first in "([{") - (first in ")]}")
-            end = piece.end()
-        if depth or end == start:
-            self.fail("this bracket is never closed" if depth else "expected a value")
+        start, text = self.position, self.text
+        end = self._end(_VALUE, start)
+        while text.startswith(("(", "[", "{", '"'), end):
+            end = self._end(_VALUE, self._closing(end))
+        if end == start:
+            self.missing("a value")
         self.move_to(end)
-        return self.text[start:end]
+        return text[start:end]
+
+    def parenthesized(self) -> str:
+        """What stands between an opening parenthesis, just passed, and its partner."""
+        start = self.position
+        end = self._closing(start - 1, inside=True)
+        self.position = end - 1
+        self.expect(")")
+        return self.text[start : end - 1].strip()
+
+    def _closing(self, opening: int, *, inside: bool = False) -> int:
+        position, depth = opening + inside, int(inside)
+        while True:
+            position = self._end(_INSIDE, position) if depth else position
+            mark = self.text[position : position + 1]
+            if mark in ('"', ""):
+                what, where = ("string", position) if mark else ("bracket", opening)
+                self.fail(f"this {what} is never closed; is the text cut off?", where)
+            position, depth = position + 1, depth + (1 if mark in "([{" else -1)
+            if depth == 0:
+                return position
+
+    def missing(self, what: str) -> NoReturn:
+        if self.at_end():
+            self.fail(f"expected {what}, but the text ends here; is it cut off?", len(self.text.rstrip()))
+        self.fail(f"expected {what}, got {self.text[self.position : self.position + 24].split()[0]!r}")
 
     def fail(self, cause: str, position: int | None = None) -> NoReturn:
         position = self.position if position is None else position
-        start = self.text.rfind("\n", 0, position) + 1
-        line, column = self.text.count("\n", 0, start) + 1, position - start
-        excerpt = self.text[start : start + column + 120].partition("\n")[0]
-        raise ParseError(f"{self.file_name}:{line}:{column + 1}: {cause}\n{excerpt}\n{' ' * column}^") from None
+        line_start = self.text.rfind("\n", 0, position) + 1
+        start = line_start if position - line_start < _EXCERPT_WIDTH else position - _EXCERPT_WIDTH // 2
+        excerpt = self.text[start : start + _EXCERPT_WIDTH + 40].partition("\n")[0]
+        excerpt = "".join(c if c.isprintable() else " " if c.isspace() else "?" for c in excerpt)
+        line, column = self.text.count("\n", 0, position) + 1, position - line_start + 1
+        error = ParseError(f"{self.file_name}:{line}:{column}: {cause}\n{excerpt}\n{' ' * (position - start)}^")
+        error.line, error.column = line, column
+        raise error from None

@@ -1,0 +1,45 @@
+"""Finding an HloModuleProto in bytes, from protobuf's wire format alone."""
+
+_VARINT, _LENGTH_DELIMITED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
+
+
+def module_proto_in(data: bytes) -> bytes | None:
+    """The bytes themselves, or the module inside the HloProto or HloSnapshot that XLA dumps."""
+    for _ in range(3):  # Each wrapper holds the next in its field 1.
+        fields = _fields(data)
+        if 1 not in fields:
+            break
+        name, entry_name = fields[1], fields.get(2, b"")
+        if 3 in fields and (name + entry_name).decode("latin-1").isprintable():
+            return data
+        data = fields[1]
+    return None
+
+
+def _fields(data: bytes) -> dict[int, bytes]:
+    """The length-delimited fields by number, or none if the bytes are not a message."""
+    fields, position = {}, 0
+    try:
+        while position < len(data):
+            tag, position = _varint(data, position)
+            number, kind = divmod(tag, 8)
+            if kind in (_VARINT, _LENGTH_DELIMITED):
+                value, position = _varint(data, position)
+                if kind == _LENGTH_DELIMITED:
+                    fields[number] = data[position : position + value]
+                    position += value
+            else:
+                position += _FIXED_SIZES[kind]
+    except LookupError:
+        return {}
+    return fields if position == len(data) else {}
+
+
+def _varint(data: bytes, position: int) -> tuple[int, int]:
+    value = 0
+    for i in range(10):
+        value |= (data[position + i] & 0x7F) << 7 * i
+        if data[position + i] < 0x80:
+            return value, position + i + 1
+    raise IndexError
