@@ -1,0 +1,80 @@
+"""What changed between two modules, as HLO with a sign on each line."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+
+from xlabench.analysis.diff import ComputationDiff, Diff, Line
+from xlabench.views import units
+from xlabench.views.hlo import computation_fold, line_html, listing
+from xlabench.views.markup import BUDGET, Html, byte_length, clip, heading, join, left_out, note, tag, within
+from xlabench.views.page import render
+
+_CONTEXT = 3
+_OPEN_UP_TO = 12
+_SIGNS = {"added": "+", "removed": "−", "changed": "~", "moved-in": "→", "moved-out": "←"}
+
+
+@render.register
+def _diff(diff: Diff) -> Html:
+    return join(heading(diff.after.name, diff.summary), diff_html(diff))
+
+
+def diff_html(diff: Diff, selected: str | None = None) -> Html:
+    """The computations that changed, the entry first."""
+    where = (selected or "").rpartition("/")[0]
+    parts = [part for part in diff.computations if part or part.name == where]
+    parts.sort(key=lambda part: (part.name != diff.after.entry_name, part.name != where, part.after is None))
+    budget, folds = BUDGET, []
+    for part in parts:
+        side = part.after or part.before
+        if budget < 5000 or side is None:
+            break
+        rows = list(_rows(part, selected))
+        shown = within(budget * 3 // 4, (_row_html(row, selected) for row in rows))
+        is_open = part is parts[0] or part.name == where or (len(parts) <= _OPEN_UP_TO and part.after is not None)
+        content = [*shown, left_out(len(rows) - len(shown), "line")]
+        folds.append(computation_fold(side.module, side.body, _remark(part), content, is_open=is_open))
+        budget -= byte_length(folds[-1])
+    unchanged = len(diff.computations) - len(parts)
+    return listing(
+        [note(clip(line, 400)) for line in diff.header[:10]],
+        folds,
+        left_out(len(parts) - len(folds), "changed computation"),
+        note(units.count(unchanged, "computation"), " unchanged.") if unchanged else None,
+    )
+
+
+def _remark(part: ComputationDiff) -> str:
+    counts = Counter(line.kind for line in part.lines if line.kind != "same")
+    state = ["new"] if part.before is None else ["gone"] if part.after is None else []
+    return ", ".join(state + [f"{count:,} {kind.replace('-', ' ')}" for kind, count in counts.items()])
+
+
+def _rows(part: ComputationDiff, selected: str | None) -> Iterator[Line | int]:
+    """The lines near a change, with the length of each run of others."""
+    marked = (i for i, line in enumerate(part.lines) if line.kind != "same" or _is(line, selected))
+    near = {i + step for i in marked for step in range(-_CONTEXT, _CONTEXT + 1)}
+    for is_near, group in itertools.groupby(enumerate(part.lines), lambda pair: pair[0] in near):
+        lines = [line for _, line in group]
+        yield from lines if is_near or len(lines) <= _CONTEXT else [len(lines)]
+
+
+def _is(line: Line, selected: str | None) -> bool:
+    return selected is not None and line.after is not None and line.after.path == selected
+
+
+def _row_html(row: Line | int, selected: str | None) -> Html:
+    if isinstance(row, int):
+        return tag("div.xb-line.muted", f"⋯ {row:,} unchanged")
+    is_gone = row.kind in ("removed", "moved-out")
+    instruction = row.before if is_gone else row.after
+    assert instruction is not None
+    if row.kind == "same":
+        return line_html(instruction, selected)
+    sign = tag("del" if is_gone else "ins", _SIGNS[row.kind], title=row.kind.replace("-", " "))
+    details = clip("; ".join(row.details), 400).replace(" -> ", " → ")
+    remark = tag("span.xb-remark", details) if details and row.kind != "moved-in" else None
+    return line_html(instruction, selected, row.kind.partition("-")[0], sign, remark, is_gone=is_gone)

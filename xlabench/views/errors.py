@@ -1,0 +1,129 @@
+"""Two values side by side, with how far apart they are."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from xlabench.core import Array, ElementType, Error, Literal
+from xlabench.views import units
+from xlabench.views.heatmap import heatmap_html
+from xlabench.views.hlo import shape_html
+from xlabench.views.literal import element_text, fits_in_table, folded_leaves, index_text, leaves, value_table
+from xlabench.views.markup import Content, Html, beside, facts, join, note, tag
+from xlabench.views.page import View
+from xlabench.views.summary import chunks, summarize
+
+
+class Distance(NamedTuple):
+    relative: float
+    """The L2 norm of the difference over that of the reference, where both are finite."""
+    ulps: float
+    """The largest error of an element, in units of the last place of the coarser type."""
+    unequal: int
+    mismatched: int
+    """Elements where a NaN or an infinity meets anything else."""
+
+    def __str__(self) -> str:
+        if self.mismatched:
+            return f"{self.mismatched:,} NaN or ∞"
+        return units.number(self.relative, 2) if self.unequal else "none"
+
+
+def _widened(array: Array) -> Array:
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+def _ulps(actual: Array, reference: Array) -> Array:
+    """Each element's error. It is infinite where a NaN or an infinity meets anything else."""
+    types = [ElementType.of(array.dtype).real for array in (actual, reference)]
+    floats = [ml_dtypes.finfo(each.dtype) for each in types if each.is_float]
+    with np.errstate(all="ignore"):
+        if not floats and actual.dtype == reference.dtype and actual.itemsize == 8:
+            # Doubles cannot tell large integers apart, and the unsigned difference cannot overflow.
+            gap = np.subtract(np.maximum(actual, reference), np.minimum(actual, reference))
+            return np.asarray(gap).astype(np.uint64).astype(np.float64)
+        a, b = _widened(actual), _widened(reference)
+        error = np.abs(a - b)
+        if floats:
+            coarser = min(floats, key=lambda info: info.nmant)
+            exponent = np.frexp(np.maximum(np.abs(b), float(coarser.smallest_normal)))[1]
+            error = np.ldexp(error, coarser.nmant + 1 - exponent)
+    same = (a == b) | (np.isnan(a) & np.isnan(b))
+    return np.where(same, 0, np.where(np.isfinite(a) & np.isfinite(b), error, np.inf))
+
+
+def distance(actual: Sequence[Array], reference: Sequence[Array]) -> Distance:
+    """Between two lists of arrays with the same dimensions."""
+    error = norm = ulps = 0.0
+    unequal = mismatched = 0
+    for pair in zip(actual, reference, strict=True):
+        for run, reference_run in chunks(*pair):
+            errors, a, b = _ulps(run, reference_run), _widened(run), _widened(reference_run)
+            finite = np.isfinite(a) & np.isfinite(b)
+            unequal += int(np.count_nonzero(errors))
+            mismatched += int(np.count_nonzero(errors[~finite]))
+            ulps = max(ulps, float(errors[finite].max(initial=0)))
+            error, norm = (
+                math.hypot(error, _norm(a[finite] / 2 - b[finite] / 2)),
+                math.hypot(norm, _norm(b[finite] / 2)),
+            )
+    return Distance(error / norm if norm else math.inf if error else 0, ulps, unequal, mismatched)
+
+
+def _norm(values: Array) -> float:
+    sizes = np.abs(values)
+    largest = float(sizes.max(initial=0))
+    return largest * math.sqrt(np.square(sizes / largest).sum()) if largest else 0
+
+
+def _pair_html(actual: Array, reference: Array, apart: Distance, titles: Sequence[str]) -> Html:
+    if actual.size == 0:
+        return note("No elements.")
+
+    def panel(title: str, array: Array) -> Content:
+        if fits_in_table(array.shape):
+            return tag("div.xb-legend", title), value_table(array)
+        return tag("div.xb-legend", title), heatmap_html(array, summarize(array), width=232)
+
+    if not apart.unequal:
+        return join(note("Every element is the same in both."), panel("", actual))
+    errors = _ulps(actual, reference)
+    worst = tuple(map(int, np.unravel_index(np.argmax(errors), errors.shape)))
+    values = " against ".join(element_text(array, worst, 9) for array in (actual, reference))
+    figures = [
+        ("relative L2 error", units.number(apart.relative, 3)),
+        ("largest error", f"{units.number(apart.ulps, 3)} ulp"),
+        ("elements that differ", f"{apart.unequal:,} of {actual.size:,}"),
+        ("NaN or ∞ in one only", tag("span.bad", f"{apart.mismatched:,}") if apart.mismatched else None),
+        (f"worst, at {index_text(worst)}", values),
+    ]
+    return join(facts(figures), beside(*map(panel, (*titles, "error in ulps"), (actual, reference, errors))))
+
+
+def side_by_side_view(actual: Literal, reference: Literal, titles: Sequence[str]) -> View:
+    ours, theirs = (
+        [(path, leaf) for path, leaf in leaves(side) if leaf.shape.is_array] for side in (actual, reference)
+    )
+    if [(path, leaf.shape.dimensions) for path, leaf in ours] != [
+        (path, leaf.shape.dimensions) for path, leaf in theirs
+    ]:
+        raise Error(f"values side by side need the same dimensions, got {actual.shape} and {reference.shape}")
+    lines = []
+
+    def part(path: Sequence[int], a: Literal, b: Literal) -> tuple[Content, Callable[[], Content]]:
+        arrays = np.asarray(a), np.asarray(b)
+        apart, label = distance(arrays[:1], arrays[1:]), f"{index_text(path)} " * bool(path)
+        lines.append(
+            f"{label}{a.shape}: error {apart}" + f", at most {units.number(apart.ulps, 3)} ulp" * (apart.ulps > 0)
+        )
+        summary = tag("span.muted", label), shape_html(a.shape), tag("span.muted", f" error {apart}")
+        return summary, lambda: _pair_html(*arrays, apart, titles)
+
+    parts = [part(path, a, b) for (path, a), (_, b) in zip(ours, theirs)]
+    content = folded_leaves(parts) if len(parts) != 1 else parts[0][1]()
+    return View(content, "\n".join(lines[:200]))

@@ -1,0 +1,82 @@
+"""Every plot as a matplotlib figure."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xlabench.backends.comparison import Comparison
+from xlabench.backends.memory_report import Memory
+from xlabench.backends.timing import Profile
+from xlabench.core import Array, Error, Literal
+from xlabench.views.chart import Chart
+from xlabench.views.heatmap import facets
+from xlabench.views.memory import memory_chart
+from xlabench.views.summary import histogram_chart, summarize
+from xlabench.views.timings import comparison_chart, kernels_chart, roofline_chart
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Plots = Mapping[str, Callable[[], "Chart | Figure"]]
+
+
+@functools.singledispatch
+def plots(subject: object) -> Plots:
+    """The plots that an object has, by name, the usual one first."""
+    raise Error(f"a {type(subject).__name__} has no plot; a Literal, a memory plan, a profile and a comparison have")
+
+
+@plots.register
+def _literal(literal: Literal) -> Plots:
+    return _array(np.asarray(literal))
+
+
+@plots.register(np.ndarray)
+def _array(array: Array) -> Plots:
+    if array.size == 0:
+        raise Error("an array with no elements has no plot")
+    return {"heatmap": lambda: _heatmap(array), "histogram": lambda: histogram_chart(summarize(array))}
+
+
+@plots.register
+def _memory(memory: Memory) -> Plots:
+    return {"buffers": lambda: memory_chart(memory)}
+
+
+@plots.register
+def _profile(profile: Profile) -> Plots:
+    roof = profile.roofline
+    return {"kernels": lambda: kernels_chart(profile)} | (
+        {"roofline": lambda: roofline_chart(profile, roof)} if roof else {}
+    )
+
+
+@plots.register
+def _comparison(comparison: Comparison) -> Plots:
+    return {"times": lambda: comparison_chart(comparison)}
+
+
+def _heatmap(array: Array) -> Figure:
+    from xlabench.views.chart_figure import heatmap_figure
+
+    summary = summarize(array)
+    return heatmap_figure(facets(array)[0], *((summary.low, summary.high) if summary.finite else (0, 1)))
+
+
+def plot(subject: object, kind: str | None = None) -> Figure:
+    """A matplotlib figure to restyle or save. pyplot does not hold on to it.
+
+    The kinds are "heatmap" and "histogram" for a Literal, and "kernels" and "roofline" for a profile. A memory plan
+    and a comparison have one each.
+    """
+    from xlabench.views.chart_figure import chart_figure
+
+    known = plots(subject)
+    if kind is not None and kind not in known:
+        raise Error(f"the plots of this {type(subject).__name__} are {', '.join(known)}, not {kind!r}")
+    drawn = known[kind or next(iter(known))]()
+    return chart_figure(drawn) if isinstance(drawn, Chart) else drawn

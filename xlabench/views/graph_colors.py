@@ -1,0 +1,101 @@
+"""The ways to colour a graph. Each also writes what its colour means, in the node or in a legend."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from xlabench.backends.timing import Profile
+from xlabench.backends.units import seconds_text
+from xlabench.core import Error, Shape, did_you_mean
+from xlabench.ir import Instruction, Node
+from xlabench.ops import Trait
+from xlabench.views import colors
+
+
+class Paint(NamedTuple):
+    color: str = colors.GREY
+    strength: float = 0.12
+    key: str = ""
+    """Its entry in the legend."""
+    figure: str = ""
+    """Written in the node."""
+
+
+Coloring = Callable[[Instruction], Paint]
+
+_TYPE_COLORS = {"f32": colors.BLUE, "bf16": colors.ORANGE, "f16": colors.YELLOW, "f64": colors.SKY}
+
+
+def _kind(node: Node) -> tuple[str, str]:
+    if node.opcode == "parameter":
+        return "parameter", colors.YELLOW
+    if node.opcode == "fusion":
+        return "fusion", colors.BLUE
+    if node.opcode in ("dot", "convolution", "custom-call"):
+        return "dot, convolution or library call", colors.GREEN
+    if node.opcode == "constant" or node.has(Trait.FORWARDS):
+        return "no work", colors.GREY
+    if node.opcode == "copy":
+        return "copy", colors.RED
+    if node.has(Trait.MOVES_DATA):
+        return "moves data", colors.ORANGE
+    return ("elementwise", colors.SKY) if node.has(Trait.ELEMENTWISE) else ("other", colors.PINK)
+
+
+def by_kind(instruction: Instruction) -> Paint:
+    key, color = _kind(instruction.node)
+    return Paint(color, 0.22, key)
+
+
+def _first_array(shape: Shape) -> Shape | None:
+    return next((leaf for _, leaf in shape.leaves() if leaf.is_array), None)
+
+
+def by_type(instruction: Instruction) -> Paint:
+    if (shape := _first_array(instruction.shape)) is None:
+        return Paint()
+    if shape.element_type in _TYPE_COLORS:
+        return Paint(_TYPE_COLORS[shape.element_type], 0.28, shape.element_type)
+    if shape.element_type.is_float or shape.element_type.is_complex:
+        return Paint(colors.PINK, 0.28, "other floats")
+    return Paint(colors.GREEN, 0.28, "integers and pred")
+
+
+def by_layout(instruction: Instruction) -> Paint:
+    shape = _first_array(instruction.shape)
+    if shape is None or shape == shape.with_default_layout():
+        return Paint(key="default layout")
+    moved = sum(position * dimension for position, dimension in enumerate(shape.minor_to_major))
+    return Paint(colors.SERIES[moved % len(colors.SERIES)], 0.3, str(shape.layout))
+
+
+def by_figure(figures: Mapping[str, float], show: Callable[[float], str]) -> Coloring:
+    """Darker for larger, given a figure for some instructions' paths."""
+    largest = max((abs(value) for value in figures.values() if math.isfinite(value)), default=0) or 1
+
+    def paint(instruction: Instruction) -> Paint:
+        if (value := figures.get(instruction.path)) is None:
+            return Paint(strength=0.06)
+        share = math.sqrt(abs(value) / largest) if math.isfinite(value) else 1
+        return Paint(colors.RED, 0.04 + 0.56 * share, figure=show(value))
+
+    return paint
+
+
+def by_time(profile: Profile) -> Coloring:
+    seconds: dict[str, float] = defaultdict(float)
+    for kernel in profile.kernels:
+        seconds[kernel.instruction.path] += kernel.time.median
+    return by_figure(seconds, seconds_text)
+
+
+COLORINGS: Mapping[str, Coloring] = {"kind": by_kind, "type": by_type, "layout": by_layout}
+
+
+def named_coloring(name: str) -> Coloring:
+    if name not in COLORINGS:
+        raise Error(f"a graph is coloured by {', '.join(COLORINGS)}, not {name!r}{did_you_mean(name, COLORINGS)}")
+    return COLORINGS[name]

@@ -1,0 +1,148 @@
+"""Values: a table when small, and a heat map with statistics when large."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from xlabench.backends.units import bytes_text
+from xlabench.core import Array, Literal
+from xlabench.views import colors, units
+from xlabench.views.chart_svg import chart_html
+from xlabench.views.heatmap import heatmap_html
+from xlabench.views.hlo import shape_html
+from xlabench.views.markup import BUDGET, Content, Html, beside, facts, fold, heading, join, left_out, tag, within
+from xlabench.views.page import render
+from xlabench.views.summary import Summary, as_real, histogram_chart, summarize
+
+_MAX_LEAVES = 24
+_MAX_ROWS, _MAX_COLUMNS, _MAX_PLANES, _MAX_CELLS = 20, 16, 8, 320
+
+Index = tuple[int, ...]
+
+
+def index_text(index: Sequence[int]) -> str:
+    return f"[{', '.join(map(str, index))}]"
+
+
+def element_text(array: Array, index: Index, digits: int = 4) -> str:
+    return units.number(array[index].item(), digits)
+
+
+def fits_in_table(dimensions: Sequence[int]) -> bool:
+    *leading, rows, columns = (1, 1, *dimensions)
+    planes = math.prod(leading)
+    return (
+        rows <= _MAX_ROWS
+        and columns <= _MAX_COLUMNS
+        and planes <= _MAX_PLANES
+        and planes * rows * columns <= _MAX_CELLS
+    )
+
+
+def grids(dimensions: Sequence[int], cell: Callable[[Index], Html], kind: str = "") -> Html:
+    """A table of the last two dimensions for each index of the others."""
+    rank = len(dimensions)
+    *_, rows, columns = (1, 1, *dimensions)
+    head = tag("tr", tag("th") if rank > 1 else None, [tag("th", str(j)) for j in range(columns)]) if rank else None
+
+    def grid(plane: Index) -> Html:
+        def row(i: int) -> Html:
+            cells = [cell((*plane, i, j)[max(2 - rank, 0) :]) for j in range(columns)]
+            return tag("tr", tag("th", str(i)) if rank > 1 else None, cells)
+
+        label = tag("div.xb-legend", index_text(plane)[:-1], ", :, :]") if plane else None
+        return tag("div", label, tag(f"table.xb-grid.{kind}", head, map(row, range(rows))))
+
+    return tag("div.xb-facets", map(grid, np.ndindex(*dimensions[:-2])))
+
+
+def value_table(array: Array) -> Html:
+    real = as_real(array)
+    largest = np.abs(real[np.isfinite(real)]).max(initial=0) or 1
+
+    def cell(index: Index) -> Html:
+        value, words = float(real[index]), element_text(array, index)
+        if not math.isfinite(value):
+            return tag("td.special", words)
+        shade = colors.tint(colors.BLUE if value < 0 else colors.ORANGE, round(8 * (abs(value) / largest)) * 0.04)
+        return tag("td", words, style=f"background-color:{shade}")
+
+    return grids(array.shape, cell)
+
+
+def _statistics(array: Array, summary: Summary) -> Html:
+    def first(found: Callable[[Array], Array], count: int) -> Content:
+        if not count:
+            return None
+        index = np.unravel_index(np.argmax(found(array)), array.shape)
+        return tag("span.bad", f"{count:,}, first at {index_text([int(i) for i in index])}")
+
+    figures = {"min": summary.low, "max": summary.high, "mean": summary.mean, "deviation": summary.deviation}
+    of = " magnitude" if array.dtype.kind == "c" else ""
+    return facts(
+        [
+            *((name + of, units.number(value)) for name, value in figures.items() if summary.finite),
+            ("zeros", units.percent(summary.zeros / array.size) if summary.zeros else None),
+            ("NaN", first(np.isnan, summary.nans)),
+            ("infinite", first(np.isinf, summary.infinities)),
+        ]
+    )
+
+
+def _array_html(array: Array) -> Html:
+    if array.size == 0:
+        return tag("div.muted", "No elements.")
+    if array.size <= _MAX_COLUMNS and fits_in_table(array.shape):
+        return value_table(array)
+    summary = summarize(array)
+    picture = value_table(array) if fits_in_table(array.shape) else heatmap_html(array, summary)
+    return join(_statistics(array, summary), beside(picture, chart_html(histogram_chart(summary))))
+
+
+def leaves(literal: Literal) -> list[tuple[Index, Literal]]:
+    """Each array or token inside, with its path through the tuples."""
+    found = []
+    for path, _ in literal.shape.leaves():
+        leaf = literal
+        for position in path:
+            leaf = leaf[position]
+        found.append((path, leaf))
+    return found
+
+
+def folded_leaves(parts: Sequence[tuple[Content, Callable[[], Content]]]) -> Html:
+    """A tuple's leaves, each as its summary line and the means to draw it. The first is open, or all of a few."""
+    folds = (
+        fold(line, draw(), is_open=i == 0 or len(parts) <= 3) for i, (line, draw) in enumerate(parts[:_MAX_LEAVES])
+    )
+    shown = within(BUDGET // 2, folds)
+    return join(shown, left_out(len(parts) - len(shown), "array", "Index the tuple to see one."))
+
+
+def _flaws(literal: Literal) -> Content:
+    if not literal.shape.is_array or np.isfinite(np.asarray(literal)).all():
+        return None
+    return tag("span.bad", " has NaN" if np.isnan(np.asarray(literal)).any() else " has infinities")
+
+
+def values_html(literal: Literal) -> Html:
+    """Without a heading."""
+    if not literal.shape.is_tuple:
+        return _array_html(np.asarray(literal)) if literal.shape.is_array else Html()
+
+    def part(path: Index, leaf: Literal) -> tuple[Content, Callable[[], Content]]:
+        is_scalar = leaf.shape.is_array and leaf.shape.rank == 0
+        remark = f" = {element_text(np.asarray(leaf), ())}" if is_scalar else _flaws(leaf)
+        return (tag("span.muted", index_text(path), " "), shape_html(leaf.shape), remark), lambda: values_html(leaf)
+
+    return folded_leaves([part(path, leaf) for path, leaf in leaves(literal)])
+
+
+@render.register
+def _literal(literal: Literal) -> Html:
+    shape = literal.shape
+    title = f"tuple of {len(shape.elements)}" if shape.is_tuple else shape_html(shape)
+    return join(heading(title, bytes_text(shape.byte_size)), values_html(literal))

@@ -1,0 +1,31 @@
+"""Numbers as people read them. Bytes and seconds are in `backends.units`."""
+
+import math
+
+
+def metric(amount: float, unit: str = "") -> str:
+    """With a metric prefix: `metric(2e9, "FLOP/s")` is "2 GFLOP/s"."""
+    prefixes = ["", "k", "M", "G", "T", "P", "E"]
+    while abs(amount) >= 999.5 and len(prefixes) > 1:
+        amount, prefixes = amount / 1000, prefixes[1:]
+    return f"{amount:.3g} {prefixes[0]}{unit}".strip()
+
+
+def count(amount: int, noun: str, plural: str = "") -> str:
+    return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}" if 0 < abs(share) < 0.0995 else f"{share:.0%}"
+
+
+def number(value: complex, digits: int = 4) -> str:
+    """A Python scalar, with NaN and the infinities spelt so that they stand out."""
+    if isinstance(value, int):
+        return str(value).lower()
+    if isinstance(value, complex):
+        imaginary = number(value.imag, digits)
+        return f"{number(value.real, digits)}{'' if imaginary[0] == '-' else '+'}{imaginary}j"
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "+∞" if value > 0 else "-∞"
+    return f"{value:.{digits}g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")

@@ -1,0 +1,36 @@
+"""The history of an instruction."""
+
+from __future__ import annotations
+
+from xlabench.analysis.why import CONFLICT, Why
+from xlabench.ir import Step
+from xlabench.views.hlo import line_html, listing
+from xlabench.views.markup import Content, Html, beside, clip, code, join, links, note, source_label, tag
+from xlabench.views.page import render
+
+
+@render.register
+def why_html(why: Why) -> Html:
+    instruction = why.instruction
+    chains = [
+        (tag("b", title), tag("ol.xb-steps", [tag("li", "so " * (i > 0), link) for i, link in enumerate(chain[:40])]))
+        for title, chain in zip(("The layout that it gets", "The layout that is needed"), why.chains)
+    ]
+    steps = [tag("li", _step(step, has_chains=bool(chains))) for step in why.steps]
+    originals = ", ".join(path.rpartition("/")[2] for path in why.originals)
+    return join(
+        listing(line_html(instruction)),
+        tag("ol.xb-steps", steps) if steps else None,
+        beside(*chains) if chains else None,
+        note(
+            ["From ", code(clip(originals, 400))] if steps and originals else why.summary,
+            [" at ", source_label(why.source)] if why.source else None,
+            [". Used by ", links(instruction.users)] if instruction.users else None,
+            ".",
+        ),
+    )
+
+
+def _step(step: Step, *, has_chains: bool) -> Content:
+    reason = "two chains of constraints met" if has_chains and step.rule == CONFLICT else step.note
+    return tag("b", step.pass_name), [" ", code(step.rule)] if step.rule else None, reason and f": {reason}"
