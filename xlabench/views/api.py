@@ -60,7 +60,7 @@ def graph(
         coloring = by_figure({module[key].path: float(value) for key, value in color.items()}, units.number)
     lines = [f"{each.name} ({each.opcode}) <- {', '.join(each.node.operands)}" for _, each in nearest.instructions()]
     text = printer.abridged("\n".join(line.removesuffix(" <- ") for line in lines))
-    return View(graph_html(nearest, coloring, focus and focus.path), text)
+    return View(graph_html(nearest, coloring, focus.path if focus else None), text)
 
 
 def layout(subject: Any, *, to: LayoutLike | None = None) -> View:

@@ -72,7 +72,7 @@ def faces_of(shape: Shape, values: Array | None) -> Faces:
 def cell(face: Face, small: str, hint: str, classes: str = "") -> Html:
     """`small` is written under the element."""
     if face.color is None:
-        return tag(f"td.other{classes}", face.text or "·", title=hint)
+        return tag(f"td.other{classes}", "·", title=f"{hint}: {face.text}" if face.text else hint)
     style = f"background-color:{face.color}"
     return tag(f"td{classes}", face.text, " ", tag("small", small), style=style, title=hint, data_k=face.key)
 
@@ -126,19 +126,16 @@ def memory_html(shape: Shape, faces: Faces) -> Html:
             return tag(f"td.other.hatched{border}", str(layout_of(shape).padding_value), title="padding")
         return cell(faces(index), ",".join(map(str, index)), f"offset {offset:,} holds {index_text(index)}", border)
 
-    def gap(count: int) -> Content:
-        skipped = f"⋮ {bytes_text(count * per_row * bits // 8)}"
-        return tag("tr", tag("th"), tag("td.gap", skipped, colspan=per_row)) if count > 0 else None
-
-    lines, previous = [], -1
-    for row in rows[:_MAX_ROWS]:
+    lines = []
+    for previous, row, following in list(zip([-1, *rows], rows, [*rows[1:], total]))[:_MAX_ROWS]:
         line, start = row * per_row * bits // (8 * CACHE_LINE), row * per_row
         continues = row == previous + 1 and start * bits % (8 * CACHE_LINE) != 0
         label = tag("th", "" if continues else f"line {line:,}", title=f"byte {start * bits // 8:,}")
-        lines.append((gap(row - previous - 1), tag("tr", label, map(slot, range(start, offsets.size)[:per_row]))))
-        previous = row
+        skipped = (following - row - 1) * per_row * bits // 8
+        gap = tag("th.gap", f"… {bytes_text(skipped)}", title="not drawn") if skipped else None
+        lines.append(tag("tr", label, map(slot, range(start, offsets.size)[:per_row]), gap))
     return join(
         tag("div.xb-legend", f"Memory, in cache lines of {CACHE_LINE} bytes"),
-        tag("table.xb-grid.cells", lines, gap(total - previous - 1)),
+        tag("table.xb-grid.cells", lines),
         note(f"{len(rows) - _MAX_ROWS} more rows with coloured elements left out.") if len(rows) > _MAX_ROWS else None,
     )

@@ -42,7 +42,7 @@ def chart_html(chart: Chart, selected: str | None = None) -> Html:
 class _Canvas:
     def __init__(self, chart: Chart, selected: str | None) -> None:
         self.chart, self.selected = chart, selected
-        self.y_ticks = [(value, clip(label, 26)) for value, label in chart.y.ticks(max(2, chart.height // 50))]
+        self.y_ticks = [(value, clip(label, 26)) for value, label in chart.y.ticks(max(4, chart.height // 40))]
         self.left = 14 + _CHARACTER * max((len(label) for _, label in self.y_ticks), default=1)
         self.right, self.top = chart.width - 22, 22 if chart.y.label else 6
         self.bottom = chart.height - (34 if chart.x.label else 20)
@@ -55,7 +55,7 @@ class _Canvas:
 
     def axes(self) -> Html:
         x, y = self.chart.x, self.chart.y
-        x_ticks = x.ticks(max(3, self.chart.width // 90))
+        x_ticks = x.ticks(max(6, self.chart.width // 80))
         grid = [f"M{self.left:.0f} {self.y(value):.1f}H{self.right}" for value, _ in self.y_ticks if y.names is None]
         grid += [f"M{self.x(value):.1f} {self.top}V{self.bottom + 3}" for value, _ in x_ticks]
         return join(

@@ -54,7 +54,16 @@ def _part_html(scalar: Array, label: str) -> Html:
     hexadecimal = f"0x{int(''.join(field.bits for field in fields), 2):0{(element_type.bits + 3) // 4}x}"
     extra = _float_facts(scalar) if element_type.is_float else []
     return join(
-        facts([(f"{element_type} {label}", repr(scalar.item())), ("hexadecimal", hexadecimal), *extra]),
+        facts(
+            [
+                (
+                    f"{element_type} {label}",
+                    f"{scalar.item():.9g}" if element_type.is_float and element_type.bits < 64 else repr(scalar.item()),
+                ),
+                ("hexadecimal", hexadecimal),
+                *extra,
+            ]
+        ),
         tag("div.xb-facets", tag("table.xb-grid.bits", tag("tr", head), tag("tr", cells))),
     )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,7 +21,8 @@ from xlabench.views.timings import comparison_chart, kernels_chart, roofline_cha
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Plots = Mapping[str, Callable[[], "Chart | Figure"]]
+Plots = Mapping[str, Callable[[], Any]]
+"""Each gives a Chart, or a figure that no Chart can describe."""
 
 
 @functools.singledispatch

@@ -49,7 +49,7 @@ def sources_html(sources: Mapping[str, str], selected: str | None = None, remark
     """The selected kernel's code, or else the first one's, and a list of the others."""
     if not sources:
         return note("No code was generated.")
-    shown = selected if selected in sources else next(iter(sources))
+    shown = selected if selected and selected in sources else next(iter(sources))
     others = within(BUDGET // 8, (join(link(path, shown), " ") for path in sources))
     kernels = join(others, left_out(len(sources) - len(others), "kernel"))
     return join(

@@ -42,7 +42,7 @@ def _kind(node: Node) -> tuple[str, str]:
         return "copy", colors.RED
     if node.has(Trait.MOVES_DATA):
         return "moves data", colors.ORANGE
-    return ("elementwise", colors.SKY) if node.has(Trait.ELEMENTWISE) else ("other", colors.PINK)
+    return ("elementwise", colors.SKY) if node.has(Trait.ELEMENTWISE) else ("reduction or other", colors.PINK)
 
 
 def by_kind(instruction: Instruction) -> Paint:

@@ -40,7 +40,11 @@ def tag(name: str, /, *content: Content, **attributes: object) -> Html:
     opening = f'{name} class="{" ".join(filter(None, classes))}"' if any(classes) else name
     for key, value in attributes.items():
         if value is not None and value is not False:
-            opening += " " + key.replace("_", "-") + ("" if value is True else f'="{escape(str(value))}"')
+            opening += (
+                " "
+                + key.replace("_", "-")
+                + ("" if value is True else f'="{escape(value if isinstance(value, str) else str(value))}"')
+            )
     return Html(f"<{opening}>" if name in ("input", "img", "br") else f"<{opening}>{join(*content)}</{name}>")
 
 

@@ -48,7 +48,8 @@ def _boxes(memory: Memory, selected: str | None) -> list[Box]:
     alone.sort(key=lambda buffer: (buffer.instruction.path != selected, -buffer.size))
     for buffer in alone:
         key, low, instruction = _KEYS[buffer.kind], starts[buffer.allocation] + buffer.offset, buffer.instruction
-        hint = f"{instruction.name} {buffer.shape}\n{bytes_text(buffer.size)}, {key.label}, steps {buffer.first} to {buffer.last}"
+        life = f"steps {buffer.first} to {buffer.last}"
+        hint = f"{instruction.name} {buffer.shape}\n{bytes_text(buffer.size)}, {key.label}, {life}"
         place = buffer.first, buffer.last + 1, low, low + buffer.size
         boxes.append(Box(*place, key.color, instruction.name, hint, instruction.path, key.hatched))
     return boxes

@@ -135,7 +135,8 @@ def reinterpreted(shape: Shape, order: tuple[int, ...]) -> Shape:
 
 
 def copy_remark(source: Shape, target: Shape) -> str:
-    return f"keeps the array and rewrites memory: reads {bytes_text(source.byte_size)}, writes {bytes_text(target.byte_size)}"
+    read, written = bytes_text(source.byte_size), bytes_text(target.byte_size)
+    return f"keeps the array and rewrites memory: reads {read}, writes {written}"
 
 
 def relayout_html(subject: Shape | Literal, *, copy: Shape | None = None, bitcast: Shape | None = None) -> Html:
@@ -156,8 +157,8 @@ def relayout_html(subject: Shape | Literal, *, copy: Shape | None = None, bitcas
 
     return join(
         panel("From", source, bytes_text(source.byte_size), faces),
-        copy and panel("A copy to", copy, copy_remark(source, copy), faces),
-        bitcast and panel("A bitcast to", bitcast, "keeps memory and changes the array: moves nothing", same_bytes),
+        panel("A copy to", copy, copy_remark(source, copy), faces) if copy else None,
+        panel("A bitcast to", bitcast, "rereads the same memory: moves nothing", same_bytes) if bitcast else None,
     )
 
 

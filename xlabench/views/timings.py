@@ -103,7 +103,7 @@ def kernels_html(profile: Profile, selected: str | None = None) -> Html:
     return join(
         beside(
             chart_html(kernels_chart(profile, selected, 370 if roof else 700), selected),
-            roof and chart_html(roofline_chart(profile, roof, selected, 320), selected),
+            chart_html(roofline_chart(profile, roof, selected, 320), selected) if roof else None,
         ),
         table(columns, [_kernel_row(kernel, whole, selected) for kernel in shown]),
         note(f"The slowest {len(shown)} of {len(profile.kernels):,}.") if len(shown) < len(profile.kernels) else None,
