@@ -1,6 +1,9 @@
 """HLO text from a JAX function."""
 
+import functools
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from xlabench.core import Error, Literal, Shape
@@ -34,6 +37,19 @@ def _lower(fn: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         return leaf.value if isinstance(leaf, Literal) else leaf
 
     args, kwargs = jax.tree.map(example, (args, kwargs))
-    if not isinstance(fn, jax.stages.Wrapped):
-        return jax.jit(fn, keep_unused=True).lower(*args, **kwargs)
-    return fn.lower(*args, **kwargs)
+    _hide_our_frames()
+    if isinstance(fn, jax.stages.Wrapped):
+        # Its own options are kept, unless it drops an unused argument and has no static one to prevent a second jit.
+        lowered = fn.lower(*args, **kwargs)
+        kept = len(lowered.compiler_ir("hlo").program_shape().parameter_shapes())
+        if not kept < len(jax.tree.leaves(lowered.args_info)) == len(jax.tree.leaves((args, kwargs))):
+            return lowered
+    return jax.jit(fn, keep_unused=True).lower(*args, **kwargs)
+
+
+@functools.cache
+def _hide_our_frames() -> None:
+    """An instruction's source line should be the user's, even for a function that is all JAX's own."""
+    from jax.extend import source_info_util
+
+    source_info_util.register_exclusion(f"{Path(__file__).parent.parent}{os.sep}")

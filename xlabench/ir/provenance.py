@@ -47,11 +47,22 @@ class Origin(NamedTuple):
         return Origin(steps, tuple(originals)[:_MAX_ORIGINALS])
 
 
-_FIELD = re.compile(r'(\w+)=(?:"((?:[^"\\]|\\.)*)"|(\d+))')
+_FIELD = re.compile(r'\b(\w++)=(?:"((?:[^"\\]|\\.)*)"|(\d+))')
+_ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)", re.DOTALL)
+
+
+def _unescaped(string: str) -> str:
+    """XLA escapes strings as C does, with each byte outside ASCII in octal."""
+
+    def byte(escape: re.Match[bytes]) -> bytes:
+        code = escape[1]
+        return bytes([int(code, 8)]) if len(code) == 3 else {b"n": b"\n", b"t": b"\t", b"r": b"\r"}.get(code, code)
+
+    return _ESCAPE.sub(byte, string.encode(errors="replace")).decode(errors="replace") if "\\" in string else string
 
 
 def metadata_fields(text: str) -> dict[str, str]:
-    return {key: string or number for key, string, number in _FIELD.findall(text)}
+    return {key: _unescaped(string) or number for key, string, number in _FIELD.findall(text)}
 
 
 @dataclass(frozen=True)
@@ -85,6 +96,6 @@ class FrameTables:
                 tables["FileNames"][place["file_name_id"]],
                 tables["FunctionNames"][place["function_name_id"]],
             )
-            return Source(file[1:-1], int(place["line"]), function[1:-1])
+            return Source(_unescaped(file[1:-1]), int(place["line"]), _unescaped(function[1:-1]))
         except (KeyError, ValueError):
             return None

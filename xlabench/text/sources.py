@@ -29,7 +29,7 @@ _TEXT_PROTO = re.compile(r'\s*+(?:hlo_module \{|hlo \{|name: ")')
 def from_bytes(data: bytes, name: str) -> str:
     """HLO text from a file's contents."""
     data = _unpacked(data, name)
-    if data.startswith(b"ML\xefR"):
+    if data.startswith(interop.BYTECODE_MAGIC):
         return interop.stablehlo_to_hlo(data, name)
     if encoding := _wide_encoding(data):
         return from_text(data.decode(encoding, "replace"), name)
