@@ -13,7 +13,7 @@ from xlabench.backends.units import bytes_text
 from xlabench.core import Array, Layout, Shape
 from xlabench.views import colors
 from xlabench.views.literal import Index, element_text, fits_in_table, grids, index_text
-from xlabench.views.markup import Content, Html, join, note, tag
+from xlabench.views.markup import Html, join, note, tag
 
 CACHE_LINE = 64
 _WHOLE_UP_TO = 160
