@@ -1,6 +1,25 @@
 """The reference semantics."""
 
-from xlabench.evaluator.api import bind_arguments, evaluate
+from xlabench.evaluator.api import bind_arguments, evaluate, execute
 from xlabench.evaluator.interpreter import Frame, Interpreter, Observer
+from xlabench.evaluator.partial import evaluate_instruction, evaluate_op, try_evaluate_instruction
+from xlabench.evaluator.preflight import check_fits, check_runnable
+from xlabench.evaluator.tracing import Trace, trace
+from xlabench.ops import RunOptions
 
-__all__ = ["Frame", "Interpreter", "Observer", "bind_arguments", "evaluate"]
+__all__ = [
+    "Frame",
+    "Interpreter",
+    "Observer",
+    "RunOptions",
+    "Trace",
+    "bind_arguments",
+    "check_fits",
+    "check_runnable",
+    "evaluate",
+    "evaluate_instruction",
+    "evaluate_op",
+    "execute",
+    "trace",
+    "try_evaluate_instruction",
+]

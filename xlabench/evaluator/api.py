@@ -1,12 +1,82 @@
-"""Evaluating a whole module."""
+"""Evaluating a whole module or computation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from xlabench.core import EvaluationError, Literal, ShapeError, Value
+from xlabench.core import EvaluationError, Literal, Shape, ShapeError, Value
 from xlabench.core.literal import conform
-from xlabench.evaluator.interpreter import Interpreter
-from xlabench.ir import Module
+from xlabench.evaluator.devices import Network
+from xlabench.evaluator.interpreter import Interpreter, Observer
+from xlabench.evaluator.preflight import check_fits, check_runnable, evaluation_bytes
+from xlabench.ir import Computation, Module
+from xlabench.ops import RunOptions
+from xlabench.ops.numeric import owned
+
+_MOST_DEVICES = 1024
+
+
+def evaluate(
+    module: Module | Computation,
+    *arguments: Any,
+    max_loop_iterations: int | None = None,
+    custom_calls: Mapping[str, Callable[..., Any]] | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> Literal:
+    """Run a module, or one of its computations, by the reference semantics: each instruction rounds to its own type.
+
+    `max_loop_iterations` limits each execution of each `while`. `custom_calls` gives `fn(instruction, *operands)` for
+    custom-call targets, and `seed` fixes what `rng` draws. The other options are:
+
+    - `infeed=`, `outfeed=`: a `queue.Queue`, deque or list for those ops to read and to write.
+    - `replicas=`, `partitions=`: simulated devices. With more than one, each argument is a list with a value for
+      each device, and the result is a tuple with an element for each.
+    - `fast_path=False`: a plain sum instead of BLAS in `dot` and `convolution`.
+    """
+    chosen = RunOptions.of(max_loop_iterations=max_loop_iterations, custom_calls=custom_calls, seed=seed, **options)
+    return execute(as_module(module), arguments, chosen)
+
+
+def as_module(program: Module | Computation) -> Module:
+    if not isinstance(program, Computation):
+        return program
+    if program.name == program.module.entry_name:
+        return program.module
+    return replace(program.module, name=program.name, entry_name=program.name, stated_signature=None, extras=())
+
+
+def execute(module: Module, arguments: Sequence[Any], options: RunOptions, observer: Observer | None = None) -> Literal:
+    """All of a run: the checks, the arguments, the devices and a result of its own. An observer watches device 0."""
+    check_runnable(module)
+    count, result = options.device_count, module.signature.result
+    if count > _MOST_DEVICES:
+        raise EvaluationError(f"at most {_MOST_DEVICES} devices can be simulated, not {count}")
+    check_fits(count * evaluation_bytes(module), f"evaluating {module.name}")
+    inputs = [bind_arguments(module, each) for each in _for_each_device(arguments, count)]
+    network = Network(count)
+
+    def run(device: int) -> Value:
+        interpreter = Interpreter(
+            module, options, observer=None if device else observer, network=network, device=device
+        )
+        try:
+            return owned(interpreter.run(inputs[device]))
+        except RecursionError:
+            raise EvaluationError(f"the computations of {module.name} call each other too deeply to run") from None
+
+    if count == 1:
+        return Literal(result, run(0))
+    return Literal(Shape.tuple_of([result] * count), tuple(network.run(run)))
+
+
+def _for_each_device(arguments: Sequence[Any], count: int) -> list[Sequence[Any]]:
+    if count == 1:
+        return [arguments]
+    for number, argument in enumerate(arguments):
+        if not hasattr(argument, "__len__") or getattr(argument, "ndim", 1) == 0 or len(argument) != count:
+            raise EvaluationError(f"argument {number} must be a list with a value for each of {count} devices")
+    return [[argument[device] for argument in arguments] for device in range(count)]
 
 
 def bind_arguments(module: Module, arguments: Sequence[Any]) -> list[Value]:
@@ -14,7 +84,8 @@ def bind_arguments(module: Module, arguments: Sequence[Any]) -> list[Value]:
     parameters = module.entry_body.parameters
     if len(arguments) != len(parameters):
         names = ", ".join(p.name for p in parameters[:8]) + ", ..." * (len(parameters) > 8)
-        raise EvaluationError(f"{module.name}({names}) takes {len(parameters)} arguments, got {len(arguments)}")
+        wanted = f"{len(parameters)} argument{'s' * (len(parameters) != 1)}"
+        raise EvaluationError(f"{module.name}({names}) takes {wanted}, got {len(arguments)}")
     values = []
     for number, (argument, parameter) in enumerate(zip(arguments, parameters)):
         try:
@@ -22,14 +93,3 @@ def bind_arguments(module: Module, arguments: Sequence[Any]) -> list[Value]:
         except ShapeError as error:
             raise EvaluationError(f"argument {number} ({parameter.name}): {error}") from None
     return values
-
-
-def evaluate(module: Module, *arguments: Any, max_loop_iterations: int | None = None) -> Literal:
-    """Run a module by the reference semantics: each instruction rounds to its own type."""
-    interpreter = Interpreter(module, max_loop_iterations=max_loop_iterations)
-    return Literal(module.signature.result, _owned(interpreter.run(bind_arguments(module, arguments))))
-
-
-def _owned(value: Value) -> Value:
-    """Rules give views of arguments and constants; the caller gets arrays of its own."""
-    return tuple(map(_owned, value)) if isinstance(value, tuple) else value.copy()

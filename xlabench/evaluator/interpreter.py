@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from xlabench.core import Array, EvaluationError, Shape, Value
-from xlabench.ir import Body, Module, Node
-from xlabench.ops import Site, Trait
-from xlabench.ops.numeric import convert
+from xlabench.core import Array, EvaluationError, Shape, ShapeError, Value
+from xlabench.core.literal import conform
+from xlabench.evaluator.devices import Network
+from xlabench.evaluator.dynamic import at_actual_size
+from xlabench.evaluator.lifting import Lifter
+from xlabench.ir import Body, Instruction, Module, Node
+from xlabench.ops import RunOptions, Site, Trait
+from xlabench.ops.numeric import compact, expand, owned, rounded, zeros
+from xlabench.ops.record import NumpyRule
+
+_LARGE = 1024
+"""From this many elements on, it pays to look for broadcast operands."""
 
 
 class Frame(NamedTuple):
@@ -25,19 +35,39 @@ Observer = Callable[[Sequence[Frame], Node, Sequence[Value], Value], Value]
 """Sees the call stack, an instruction, its operands and its result, and gives the value to go on with."""
 
 
+class InstructionError(EvaluationError):
+    """An error that already names the instruction which caused it."""
+
+
 class _Step(NamedTuple):
     node: Node
     site: Site
+    rule: NumpyRule
     last_uses: list[str]
 
 
 class Interpreter:
-    """The state of one run. An observer sees every instruction but those of reducers and comparators."""
+    """The state of one run on one device. An observer sees every instruction but those of reducers and comparators.
+
+    Keywords override single options.
+    """
 
     def __init__(
-        self, module: Module, *, max_loop_iterations: int | None = None, observer: Observer | None = None
+        self,
+        module: Module,
+        options: RunOptions | None = None,
+        *,
+        observer: Observer | None = None,
+        network: Network | None = None,
+        device: int = 0,
+        **keywords: Any,
     ) -> None:
-        self.module, self.max_loop_iterations, self.observer = module, max_loop_iterations, observer
+        self.module, self.observer, self.device = module, observer, device
+        options = options or RunOptions()
+        self.options = dataclasses.replace(options, **keywords) if keywords else options
+        self.rng_counter = int(self.options.seed)
+        self._network = network or Network(1)
+        self._lifter = Lifter(module, self)
         self._stack: list[Frame] = []
         self._running: Node | None = None
         self._steps: dict[str, list[_Step]] = {}
@@ -50,20 +80,22 @@ class Interpreter:
         """Run one instruction on its own, as constant folding and an executor's fallback do."""
         site = Site(tuple(operand_shapes), node.attrs, node.shape, self.module.bodies, self)
         with np.errstate(all="ignore"):
-            return self._execute(node, site, operands)
+            return self._execute(node, site, _rule(node, site), operands)
 
     def call(self, callee: str, *arguments: Value, iteration: int | None = None) -> Value:
+        self._network.check_running()
         body, caller = self.module.bodies[callee], self._running
         self._stack.append(Frame(body, caller, iteration))
         try:
             values: dict[str, Value] = {}
-            for node, site, last_uses in self._plan(body):
+            for node, site, rule, last_uses in self._plan(body):
                 operands = [values[name] for name in node.operands]
                 if node.opcode == "parameter":
-                    value = _rounded(arguments[node.attrs["number"]], node.shape)
+                    value = rounded(arguments[node.attrs["number"]], node.shape)
                 else:
-                    value = self._execute(node, site, operands)
+                    value = self._execute(node, site, rule, operands)
                 values[node.name] = self.observer(self._stack, node, operands, value) if self.observer else value
+                del value
                 for name in last_uses:
                     del values[name]
             return values[body.root]
@@ -72,38 +104,54 @@ class Interpreter:
             self._running = caller
 
     def apply(self, callee: str, *arrays: Array) -> Value:
-        body, observer, self.observer = self.module.bodies[callee], self.observer, None
-        sizes = np.broadcast_shapes(*(x.shape for x in arrays))
+        observer, self.observer = self.observer, None
         try:
-            if self._is_elementwise(body):
-                return _spread(self.call(callee, *arrays), sizes)
-            spread = [np.broadcast_to(x, sizes) for x in arrays]
-            results = [self.call(callee, *(x[(*index, ...)] for x in spread)) for index in np.ndindex(sizes)]
-            return _gathered(results, body.program_shape.result, sizes)
+            return self._lifter.apply(callee, arrays)
         finally:
             self.observer = observer
 
-    def _execute(self, node: Node, site: Site, operands: Sequence[Value]) -> Value:
-        op, self._running = node.op, node
-        if op is None:
-            raise EvaluationError(f"cannot run %{node.name}: xlabench does not know the opcode {node.opcode}")
-        return _rounded(op.evaluate(site, *operands), node.shape)
+    @functools.cached_property
+    def random(self) -> np.random.Generator:
+        return np.random.default_rng([self.options.seed, self.device])
 
-    def _is_elementwise(self, body: Body) -> bool:
-        """Whether a computation of scalars gives the right values when it runs on whole arrays."""
-        return all(
-            all(leaf.rank == 0 for _, leaf in node.shape.leaves())
-            and (
-                node.has(Trait.ELEMENTWISE)
-                or node.opcode in ("parameter", "constant", "tuple", "get-tuple-element", "copy")
-                or (node.opcode in ("call", "fusion") and self._is_elementwise(self.module.bodies[node.callees[0]]))
-            )
-            for node in body.nodes
-        )
+    def call_registered(self, target: str, operands: Sequence[Value]) -> Value:
+        node = self._running
+        assert node is not None
+        homes = [frame.body for frame in self._stack[-1:]] or self.module.bodies.values()
+        body = next((b for b in homes if b.by_name.get(node.name) is node), None) or Body("", (node,), node.name)
+        result = self.options.custom_calls[target](Instruction(self.module, body, node), *map(_read_only, operands))
+        try:
+            # A function that is called for its effect need not return anything.
+            has_data = any(leaf.is_array for _, leaf in node.shape.leaves())
+            return owned(conform(result, node.shape)) if has_data else zeros(node.shape)
+        except ShapeError as error:
+            raise EvaluationError(f"the function for {target!r} gave a wrong result: {error}") from None
+
+    def exchange(self, value: Value) -> Sequence[Value]:
+        assert self._running is not None
+        return self._network.exchange(self.device, self._running, value)
+
+    def post(self, channel: Hashable, device: int, value: Value) -> None:
+        self._network.post((channel, device), value)
+
+    def collect(self, channel: Hashable) -> Value:
+        return self._network.collect(self.device, (channel, self.device))
+
+    def _execute(self, node: Node, site: Site, rule: NumpyRule, operands: Sequence[Value]) -> Value:
+        self._running = node
+        try:
+            return rounded(rule(site, *operands), node.shape)
+        except InstructionError:
+            raise
+        except (EvaluationError, ShapeError) as error:
+            raise InstructionError(f"cannot run {describe(node)}: {error}") from None
+        except MemoryError:
+            raise InstructionError(f"cannot run {describe(node)}: it needs more memory than there is") from None
 
     def _plan(self, body: Body) -> list[_Step]:
         if body.name not in self._steps:
-            steps = {node.name: _Step(node, body.site(node, self.module.bodies, self), []) for node in body.nodes}
+            sites = [(node, body.site(node, self.module.bodies, self)) for node in body.nodes]
+            steps = {node.name: _Step(node, site, _rule(node, site), []) for node, site in sites}
             for name, users in body.users.items():
                 if name != body.root:
                     steps[users[-1] if users else name].last_uses.append(name)
@@ -111,18 +159,38 @@ class Interpreter:
         return self._steps[body.name]
 
 
-def _rounded(value: Value, shape: Shape) -> Value:
-    """A value in the declared type, which differs from a rule's where float types are mixed."""
-    if shape.is_tuple:
-        return tuple(map(_rounded, value, shape.elements))
-    return convert(value, shape.element_type) if shape.is_array else value
+def describe(node: Node) -> str:
+    return f"%{node.name} ({node.opcode})"
 
 
-def _spread(value: Value, sizes: tuple[int, ...]) -> Value:
-    return tuple(_spread(v, sizes) for v in value) if isinstance(value, tuple) else np.broadcast_to(value, sizes)
+def _rule(node: Node, site: Site) -> NumpyRule:
+    op = node.op
+    if op is None:
+        return _unknown
+    if any(shape.dynamic for shape in site.operands):
+        return functools.partial(at_actual_size, op)
+    sizes = node.shape.dimensions
+    if (
+        op.has(Trait.ELEMENTWISE)
+        and node.shape.size >= _LARGE
+        and all(s.dimensions in ((), sizes) for s in site.operands)
+    ):
+        return functools.partial(_without_repeats, op.evaluate) if site.operands[-1].rank else op.evaluate
+    return op.evaluate
 
 
-def _gathered(results: Sequence[Value], shape: Shape, sizes: tuple[int, ...]) -> Value:
-    if shape.is_tuple:
-        return tuple(_gathered([r[i] for r in results], element, sizes) for i, element in enumerate(shape.elements))
-    return np.array(results, shape.element_type.dtype).reshape(sizes)
+def _unknown(site: Site, *operands: Value) -> Value:
+    raise EvaluationError("xlabench keeps this opcode as text, and does not know what it computes")
+
+
+def _without_repeats(rule: NumpyRule, site: Site, *operands: Array) -> Array:
+    return expand(rule(site, *map(compact, operands)), site.shape.dimensions)
+
+
+def _read_only(value: Value) -> Value:
+    """A view through which a user's function cannot change an argument or a constant."""
+    if isinstance(value, tuple):
+        return tuple(map(_read_only, value))
+    view = value.view()
+    view.setflags(write=False)
+    return view

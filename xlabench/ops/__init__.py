@@ -1,6 +1,27 @@
 """One record for each opcode. Importing a family file registers its records."""
 
-from xlabench.ops import contraction, control, elementwise, indexing, movement, reduction, structure  # noqa: F401
+from xlabench.ops import (  # noqa: F401
+    batch_norm,
+    collectives,
+    contraction,
+    control,
+    conversion,
+    custom,
+    dynamic,
+    elementwise,
+    indexing,
+    linear_algebra,
+    movement,
+    random,
+    reduction,
+    sorting,
+    structure,
+    transfer,
+)
+
+# isort: split
+from xlabench.ops import asynchronous  # noqa: F401  (It wraps all of the others, so it comes last.)
+from xlabench.ops.options import RunOptions
 from xlabench.ops.record import OPS, Callee, Op, Runtime, Site, Trait, find_op
 
-__all__ = ["OPS", "Callee", "Op", "Runtime", "Site", "Trait", "find_op"]
+__all__ = ["OPS", "Callee", "Op", "RunOptions", "Runtime", "Site", "Trait", "find_op"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -124,7 +125,7 @@ def _parse_window(text: str) -> tuple[WindowDim, ...]:
     for key, values in written.items():
         for dim, value in zip(dims, values.split("x"), strict=True):
             dim.update(zip(_WINDOW_FIELDS[key], map(int, value.split("_")), strict=True))
-    return tuple(WindowDim(**dim) for dim in dims)
+    return tuple(WindowDim(**{**dim, "reversed": bool(dim.get("reversed"))}) for dim in dims)
 
 
 def _show_window(window: tuple[WindowDim, ...]) -> str:
@@ -151,6 +152,26 @@ def _show_conv_dims(dims: ConvDims) -> str:
     return f"{labels('bf', *dims[:3])}_{labels('io', *dims[3:6])}->{labels('bf', *dims[6:])}"
 
 
+def _parse_string(text: str) -> str:
+    if len(text) < 2 or text[0] != '"' or text[-1] != '"':
+        raise ValueError(text)
+    with warnings.catch_warnings(action="ignore"):  # Python warns about an escape that it does not know.
+        return text[1:-1].encode().decode("unicode_escape").encode("latin-1").decode(errors="surrogateescape")
+
+
+def _show_string(value: str) -> str:
+    def escaped(byte: int) -> str:
+        return "\\" * (chr(byte) in '"\\') + chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}"
+
+    return '"' + "".join(map(escaped, value.encode(errors="surrogateescape"))) + '"'
+
+
+def _parse_lists(text: str) -> tuple[tuple[int, ...], ...]:
+    if not re.fullmatch(r"\s*(\{[^{}]*\}\s*(,\s*)?)*", inner := _braced(text)):
+        raise ValueError(text)
+    return tuple(tuple(map(int, _items(group))) for group in re.findall(r"\{[^{}]*\}", inner))
+
+
 def choice(*words: str) -> Codec:
     """One of some words, in any case."""
     folded = [word.lower() for word in words]
@@ -161,6 +182,10 @@ INT = Codec("an integer", int)
 FLOAT = Codec("a number", float, repr)
 BOOL = Codec("true or false", _parse_bool, lambda value: str(value).lower())
 INTS = Codec("a list such as {0,1}", lambda text: tuple(map(int, _items(text))), lambda v: "{" + _join(v) + "}")
+INT_LISTS = Codec("lists such as {{0,1},{2,3}}", _parse_lists, lambda v: "{" + _join(map(INTS.show, v)) + "}")
+STRING = Codec("a string in double quotes", _parse_string, _show_string)
+TEXT = Codec("any text", str)
+"""Kept as written."""
 SLICE = Codec("ranges such as {[0:4], [1:9:2]}", _parse_slice, _show_slice)
 PADDING = Codec("padding such as 1_1x0_2_1", _parse_padding, _show_padding)
 WINDOW = Codec("a window such as {size=3x3 stride=2x2 pad=1_1x1_1}", _parse_window, _show_window)

@@ -4,23 +4,39 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xlabench.core import Array, Shape, Value
+from xlabench.core import Array, Shape, ShapeError, Value
 from xlabench.ops.attributes import BOOL, CALLEE, INT, INTS, Attribute
-from xlabench.ops.checks import arrays, check_call, check_dimensions, listed, one_or_tuple, others, require
-from xlabench.ops.numeric import convert
+from xlabench.ops.checks import (
+    arrays,
+    check_call,
+    check_dimensions,
+    check_same_dimensions,
+    common_type,
+    listed,
+    one_or_tuple,
+    others,
+    parts_of,
+    scalars_of,
+)
+from xlabench.ops.combining import combine_at
+from xlabench.ops.numeric import convert, pack, widen
 from xlabench.ops.record import Site, Trait, op
 
 
 def _as_index(x: Array) -> Array:
     """Indices as int64, with those too large for it still too large for any array."""
-    return np.asarray(np.minimum(x, 1 << 62) if x.dtype == np.uint64 else x).astype(np.int64)
+    return np.asarray(np.minimum(x, 1 << 62) if x.dtype == np.uint64 else widen(x)).astype(np.int64)
+
+
+def _check_fit(operand: Shape, sizes: Sequence[int]) -> None:
+    if len(sizes) != operand.rank or not all(0 <= size <= n for size, n in zip(sizes, operand.dimensions)):
+        raise ShapeError(f"cannot fit a slice of {list(sizes)} in {listed([operand])}")
 
 
 def _check_box(operand: Shape, starts: Sequence[Shape], sizes: Sequence[int]) -> None:
     if len(starts) != operand.rank or not all(s.rank == 0 and s.element_type.is_integer for s in starts):
-        require(False, f"needs {operand.rank} integer scalars as start indices, got {listed(starts)}")
-    if len(sizes) != operand.rank or not all(0 <= size <= n for size, n in zip(sizes, operand.dimensions)):
-        require(False, f"cannot fit a slice of {list(sizes)} in {listed([operand])}")
+        raise ShapeError(f"needs {operand.rank} integer scalars as start indices, got {listed(starts)}")
+    _check_fit(operand, sizes)
 
 
 def _clamped_box(x: Array, starts: Sequence[Array], sizes: Sequence[int]) -> tuple[slice, ...]:
@@ -50,7 +66,7 @@ def _dynamic_slice(site: Site, x: Array, *starts: Array) -> Array:
 def _dynamic_update_slice_shape(site: Site) -> Shape:
     operand, update, *starts = arrays(site, 2)
     _check_box(operand, starts, update.dimensions)
-    return operand
+    return operand.with_type(common_type([operand, update]))
 
 
 @op(
@@ -67,12 +83,33 @@ def _dynamic_update_slice(site: Site, x: Array, update: Array, *starts: Array) -
     return result
 
 
-def _batch_sizes(indices: Shape, vector_dim: int, index_map: Sequence[int]) -> list[int]:
-    require(indices.element_type.is_integer, f"needs integer indices, got {listed([indices])}")
-    require(0 <= vector_dim <= indices.rank, f"has index_vector_dim {vector_dim} outside {listed([indices])}")
-    length = (*indices.dimensions, 1)[vector_dim]
-    require(length == len(index_map), f"maps {len(index_map)} dimensions, but each index has {length}")
+def _batch_sizes(
+    operand: Shape,
+    indices: Shape,
+    vector_dim: int,
+    index_map: tuple[int, ...],
+    batching: tuple[int, ...],
+    indices_batching: tuple[int, ...],
+) -> list[int]:
+    """The sizes over which the index vectors range, once the indices are known to suit the operand."""
+    if not indices.element_type.is_integer:
+        raise ShapeError(f"needs integer indices, got {listed([indices])}")
+    if not 0 <= vector_dim <= indices.rank:
+        raise ShapeError(f"has index_vector_dim {vector_dim} outside {listed([indices])}")
+    if (length := (*indices.dimensions, 1)[vector_dim]) != len(index_map):
+        raise ShapeError(f"maps {len(index_map)} dimensions, but each index in {listed([indices])} has {length}")
+    check_dimensions(index_map + batching, operand.rank, "indexed and batching dimensions")
+    check_dimensions(indices_batching, indices.rank, "batching dimensions of the indices")
+    paired = [operand.dimensions[d] for d in batching] == [indices.dimensions[d] for d in indices_batching]
+    if not paired or vector_dim in indices_batching:
+        raise ShapeError(f"has batching dimensions that do not pair up in {listed([operand, indices])}")
     return [n for d, n in enumerate(indices.dimensions) if d != vector_dim]
+
+
+def _check_ascending(site: Site, attribute: str, rank: int) -> None:
+    check_dimensions(site[attribute], rank, attribute)
+    if list(site[attribute]) != sorted(site[attribute]):
+        raise ShapeError(f"needs {attribute} in ascending order, got {list(site[attribute])}")
 
 
 def _starts(indices: Array, vector_dim: int, index_map: Sequence[int], batching: dict[int, int]) -> dict[int, Array]:
@@ -87,16 +124,20 @@ def _starts(indices: Array, vector_dim: int, index_map: Sequence[int], batching:
 
 def _gather_shape(site: Site) -> Shape:
     (operand, indices), sizes, offset_dims = arrays(site), site["slice_sizes"], site["offset_dims"]
-    batch = _batch_sizes(indices, site["index_vector_dim"], site["start_index_map"])
-    if len(sizes) != operand.rank or not all(0 <= size <= n for size, n in zip(sizes, operand.dimensions)):
-        require(False, f"cannot fit a slice of {list(sizes)} in {listed([operand])}")
-    check_dimensions(site["start_index_map"] + site["operand_batching_dims"], operand.rank, "indexed dimensions")
-    kept = [sizes[d] for d in others(operand.rank, site["collapsed_slice_dims"], site["operand_batching_dims"])]
-    require(
-        len(kept) == len(offset_dims), f"keeps {len(kept)} slice dimensions, but has {len(offset_dims)} offset_dims"
-    )
+    batching = site["operand_batching_dims"], site["start_indices_batching_dims"]
+    batch = _batch_sizes(operand, indices, site["index_vector_dim"], site["start_index_map"], *batching)
+    _check_fit(operand, sizes)
+    dropped = site["collapsed_slice_dims"] + site["operand_batching_dims"]
+    check_dimensions(dropped, operand.rank, "collapsed and batching dimensions")
+    if any(sizes[d] > 1 for d in dropped):
+        raise ShapeError(f"can only leave out slice dimensions of size 1, got {list(dropped)} of {list(sizes)}")
+    kept = [sizes[d] for d in others(operand.rank, dropped)]
+    if len(kept) != len(offset_dims):
+        raise ShapeError(f"keeps {len(kept)} slice dimensions, but has {len(offset_dims)} offset_dims")
+    if 0 in sizes and 0 not in kept + batch:
+        raise ShapeError(f"cannot fill its result from empty slices of {list(sizes)}")
     rank = len(batch) + len(kept)
-    check_dimensions(offset_dims, rank, "offset_dims")
+    _check_ascending(site, "offset_dims", rank)
     return Shape.array(operand.element_type, [(kept if d in offset_dims else batch).pop(0) for d in range(rank)])
 
 
@@ -124,7 +165,9 @@ _INDEX_MAP = Attribute(INTS, "The operand dimension that each entry of an index 
     traits=Trait.MOVES_DATA,
     examples=[
         "f32[3,4] gather(f32[5,4], s32[3,1]), offset_dims={1}, collapsed_slice_dims={0}, start_index_map={0}, "
-        "index_vector_dim=1, slice_sizes={1,4}"
+        "index_vector_dim=1, slice_sizes={1,4}",
+        "s32[2,2,3] gather(s32[2,6], s32[2,3]), offset_dims={1}, collapsed_slice_dims={}, start_index_map={1}, "
+        "operand_batching_dims={0}, start_indices_batching_dims={0}, index_vector_dim=2, slice_sizes={1,2}",
     ],
 )
 def _gather(site: Site, x: Array, indices: Array) -> Array:
@@ -144,18 +187,23 @@ def _gather(site: Site, x: Array, indices: Array) -> Array:
 
 def _scatter_shape(site: Site) -> Shape:
     operands, count = arrays(site, 3), len(site.operands) // 2
-    require(len(operands) % 2, "needs operands, indices, and as many updates as operands")
+    if len(operands) % 2 == 0:
+        raise ShapeError(f"needs operands, indices, and as many updates as operands, got {listed(operands)}")
     targets, indices, updates = operands[:count], operands[count], operands[count + 1 :]
-    batch = _batch_sizes(indices, site["index_vector_dim"], site["scatter_dims_to_operand_dims"])
-    window_dims = site["update_window_dims"]
-    for target, update in zip(targets, updates):
-        check_dimensions(window_dims, update.rank, "update_window_dims")
-        limits = [target.dimensions[d] for d in others(target.rank, _unit_dims(site))]
-        fits = len(limits) == len(window_dims) and all(update.dimensions[d] <= n for d, n in zip(window_dims, limits))
-        if not fits or [update.dimensions[d] for d in others(update.rank, window_dims)] != batch:
-            require(False, f"has updates that do not fit its operand and indices: {listed([target, indices, update])}")
-    scalars = [Shape.array(target.element_type) for target in targets]
-    check_call(site.callee("to_apply"), scalars * 2, one_or_tuple(scalars))
+    check_same_dimensions(targets)
+    check_same_dimensions(updates)
+    target, update, window_dims = targets[0], updates[0], site["update_window_dims"]
+    batching = site["input_batching_dims"], site["scatter_indices_batching_dims"]
+    batch = _batch_sizes(target, indices, site["index_vector_dim"], site["scatter_dims_to_operand_dims"], *batching)
+    check_dimensions(_unit_dims(site), target.rank, "inserted and batching dimensions")
+    _check_ascending(site, "update_window_dims", update.rank)
+    limits = [target.dimensions[d] for d in others(target.rank, _unit_dims(site))]
+    fits = len(limits) == len(window_dims) and all(update.dimensions[d] <= n for d, n in zip(window_dims, limits))
+    if not fits or [update.dimensions[d] for d in others(update.rank, window_dims)] != batch:
+        raise ShapeError(f"has updates that do not fit its operand and indices: {listed([target, indices, update])}")
+    for pair in zip(targets, updates):
+        common_type(pair)
+    check_call(site.callee("to_apply"), scalars_of([*targets, *updates]), one_or_tuple(scalars_of(targets)))
     return one_or_tuple(targets)
 
 
@@ -181,15 +229,20 @@ def _unit_dims(site: Site) -> tuple[int, ...]:
     flops=lambda site: site.operands[-1].size * (len(site.operands) // 2),
     examples=[
         "f32[5,4] scatter(f32[5,4], s32[3,1], f32[3,4]), update_window_dims={1}, inserted_window_dims={0}, "
-        "scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=add_f32"
+        "scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=add_f32",
+        "s32[2,6] scatter(s32[2,6], s32[2,3], s32[2,2,3]), update_window_dims={1}, inserted_window_dims={}, "
+        "scatter_dims_to_operand_dims={1}, input_batching_dims={0}, scatter_indices_batching_dims={0}, "
+        "index_vector_dim=2, to_apply=maximum_s32",
     ],
 )
 def _scatter(site: Site, *operands: Array) -> Value:
     """The operand with each window of updates combined into it, in order. A window partly outside is dropped."""
     count = len(operands) // 2
-    results = [x.copy() for x in operands[:count]]
+    results = [convert(x, shape.element_type).copy() for x, shape in zip(operands, parts_of(site.shape))]
+    if results[0].size == 0:
+        return pack(results)
     sizes, window_dims = results[0].shape, site["update_window_dims"]
-    updates = [u.transpose(*others(u.ndim, window_dims), *window_dims, *()) if u.ndim else u for u in operands[-count:]]
+    updates = [u.transpose([*others(u.ndim, window_dims), *window_dims]) for u in operands[-count:]]
     batch_rank = updates[0].ndim - len(window_dims)
     spans = dict(zip(others(len(sizes), _unit_dims(site)), updates[0].shape[batch_rank:]))
     window = [spans.get(d, 1) for d in range(len(sizes))]
@@ -203,19 +256,5 @@ def _scatter(site: Site, *operands: Array) -> Value:
         corners += start * strides[d]
     offsets = sum((i * stride for i, stride in zip(np.indices(window, sparse=True), strides)), np.zeros(window, int))
     targets = (corners[inside][:, None] + np.ravel(offsets)).ravel()
-    values = [u[inside].ravel() for u in updates]
-
-    # Updates to one element must apply in order, so round k applies each element's k-th update.
-    order = np.argsort(targets, kind="stable")
-    pending = np.flatnonzero(np.diff(targets[order], prepend=-1))
-    limits = np.append(pending[1:], len(order))[: len(pending)]
-    while len(pending):
-        chosen = order[pending]
-        at = targets[chosen]
-        old = [result.reshape(-1)[at] for result in results]
-        new = site.runtime.apply(site["to_apply"], *old, *(v[chosen] for v in values))
-        for result, value in zip(results, new if count > 1 else [new]):
-            result.reshape(-1)[at] = value
-        more = pending + 1 < limits
-        pending, limits = pending[more] + 1, limits[more]
-    return tuple(results) if count > 1 else results[0]
+    combine_at(site, "to_apply", [r.reshape(-1) for r in results], targets, [u[inside].ravel() for u in updates])
+    return pack(results)

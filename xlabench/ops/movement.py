@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from xlabench.core import Array, Literal, Shape, Value
+from xlabench.core import Array, Literal, Shape, ShapeError, Value
 from xlabench.ops.attributes import INTS, PADDING, SLICE, Attribute, PadDim
-from xlabench.ops.checks import arrays, check_dimensions, common_type, listed, require
+from xlabench.ops.checks import arrays, check_dimensions, common_type, listed, single_dimension, stated_array
 from xlabench.ops.numeric import convert
 from xlabench.ops.record import Site, Trait, op
 
@@ -19,7 +19,8 @@ def _copy(site: Site, x: Value) -> Value:
 
 def _bitcast_shape(site: Site) -> Shape:
     (operand,) = arrays(site)
-    require(operand.byte_size == site.shape.byte_size, f"needs as many bytes in {site.shape} as in {operand}")
+    if operand.byte_size != stated_array(site).byte_size:
+        raise ShapeError(f"needs as many bytes in {site.shape} as in {operand}")
     return site.shape
 
 
@@ -31,10 +32,10 @@ def _bitcast(site: Site, x: Array) -> Value:
 
 
 def _broadcast_shape(site: Site) -> Shape:
-    (operand,), result, dimensions = arrays(site), site.shape, site["dimensions"]
+    (operand,), result, dimensions = arrays(site), stated_array(site), site["dimensions"]
     check_dimensions(dimensions, result.rank)
     if operand.dimensions != tuple(result.dimensions[d] for d in dimensions):
-        require(False, f"cannot map {listed([operand])} onto dimensions {list(dimensions)} of {listed([result])}")
+        raise ShapeError(f"cannot map {listed([operand])} onto dimensions {list(dimensions)} of {listed([result])}")
     return result.with_type(operand.element_type)
 
 
@@ -49,14 +50,14 @@ def _broadcast_shape(site: Site) -> Shape:
 def _broadcast(site: Site, x: Array) -> Array:
     """The operand repeated along new dimensions."""
     sizes, dimensions = site.shape.dimensions, site["dimensions"]
-    ordered = x.transpose(np.argsort(dimensions))
+    ordered = x.transpose(sorted(range(x.ndim), key=dimensions.__getitem__)) if x.ndim > 1 else x
     return np.broadcast_to(ordered.reshape([n if d in dimensions else 1 for d, n in enumerate(sizes)]), sizes)
 
 
 def _reshape_shape(site: Site) -> Shape:
     (operand,) = arrays(site)
-    if operand.size != site.shape.size:
-        require(False, f"needs the same number of elements, got {listed([operand, site.shape])}")
+    if operand.size != stated_array(site).size:
+        raise ShapeError(f"needs the same number of elements, got {listed([operand, site.shape])}")
     return site.shape.with_type(operand.element_type)
 
 
@@ -69,7 +70,7 @@ def _reshape(site: Site, x: Array) -> Array:
 def _transpose_shape(site: Site) -> Shape:
     (operand,), order = arrays(site), site["dimensions"]
     if sorted(order) != list(range(operand.rank)):
-        require(False, f"needs a permutation of the dimensions of {listed([operand])}, got {list(order)}")
+        raise ShapeError(f"needs a permutation of the dimensions of {listed([operand])}, got {list(order)}")
     return Shape.array(operand.element_type, (operand.dimensions[d] for d in order))
 
 
@@ -109,8 +110,8 @@ def _slice_shape(site: Site) -> Shape:
     (operand,), ranges = arrays(site), site["slice"]
     fits = all(0 <= r.start <= r.limit <= n and r.stride > 0 for r, n in zip(ranges, operand.dimensions))
     if len(ranges) != operand.rank or not fits:
-        require(False, f"cannot take {SLICE.show(ranges)} from {listed([operand])}")
-    return Shape.array(operand.element_type, (len(range(*r)) for r in ranges))
+        raise ShapeError(f"cannot take {SLICE.show(ranges)} from {listed([operand])}")
+    return Shape.array(operand.element_type, (-((r.start - r.limit) // r.stride) for r in ranges))
 
 
 @op(
@@ -128,11 +129,9 @@ def _slice(site: Site, x: Array) -> Array:
 
 def _concatenate_shape(site: Site) -> Shape:
     operands = arrays(site)
-    require(len(site["dimensions"]) == 1, "needs exactly one dimension")
-    check_dimensions(site["dimensions"], operands[0].rank)
-    (axis,) = site["dimensions"]
+    axis = single_dimension(site, operands[0].rank)
     if len({(s.rank, s.dimensions[:axis], s.dimensions[axis + 1 :]) for s in operands}) > 1:
-        require(False, f"needs operands that differ only in dimension {axis}, got {listed(operands)}")
+        raise ShapeError(f"needs operands that differ only in dimension {axis}, got {listed(operands)}")
     sizes = list(operands[0].dimensions)
     sizes[axis] = sum(s.dimensions[axis] for s in operands)
     return Shape.array(common_type(operands), sizes)
@@ -172,10 +171,11 @@ def pad_array(x: Array, fill: Array, padding: tuple[PadDim, ...]) -> Array:
 
 def _pad_shape(site: Site) -> Shape:
     (operand, fill), padding = arrays(site), site["padding"]
-    require(fill.rank == 0, f"needs a scalar to pad with, got {listed([fill])}")
+    if fill.rank != 0:
+        raise ShapeError(f"needs a scalar to pad with, got {listed([fill])}")
     sizes = [padded_size(n, p) for n, p in zip(operand.dimensions, padding)]
     if len(padding) != operand.rank or any(n < 0 for n in sizes) or any(p.interior < 0 for p in padding):
-        require(False, f"cannot pad {listed([operand])} by {PADDING.show(padding)}")
+        raise ShapeError(f"cannot pad {listed([operand])} by {PADDING.show(padding)}")
     return Shape.array(common_type(site.operands), sizes)
 
 

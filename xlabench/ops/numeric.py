@@ -1,13 +1,20 @@
 """Conversions with XLA's semantics, for NumPy rules."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from xlabench.core import Array, ElementType
+from xlabench.core import Array, ElementType, Shape, Value
+
+TOKEN: Array = np.zeros((), bool)
+"""The value of every token."""
+TOKEN.setflags(write=False)
 
 
+@functools.cache
 def working_dtype(element_type: ElementType) -> np.dtype[Any]:
     """What arithmetic on a type is done in: f32 for narrow floats, a whole byte for narrow integers."""
     if element_type.is_float and element_type.bits < 32:
@@ -17,8 +24,19 @@ def working_dtype(element_type: ElementType) -> np.dtype[Any]:
     return element_type.dtype
 
 
+_WIDER = {t.dtype: working_dtype(t) for t in ElementType if working_dtype(t) != t.dtype}
+
+
 def widen(x: Array) -> Array:
-    return x.astype(working_dtype(ElementType.of(x.dtype)), copy=False)
+    wider = _WIDER.get(x.dtype)
+    return x if wider is None else x.astype(wider)
+
+
+def widen_together(*arrays: Array) -> list[Array]:
+    """Arrays in the one working type that holds them all."""
+    widened = [widen(x) for x in arrays]
+    dtype = np.result_type(*widened)
+    return [x.astype(dtype, copy=False) for x in widened]
 
 
 def convert(x: Array, to: ElementType) -> Array:
@@ -27,16 +45,25 @@ def convert(x: Array, to: ElementType) -> Array:
     if x.dtype == to.dtype:
         return x
     x = widen(x)
-    if to == "pred":
-        return np.asarray(x != 0)
     if x.dtype.kind == "c" and not to.is_complex:
         x = x.real
+    if to is ElementType.PRED:
+        return np.asarray(x != 0)
     if x.dtype.kind == "f" and to.is_integer:
         limits, x, work = ml_dtypes.iinfo(to.dtype), x.astype(np.float64), working_dtype(to)
         low, high = work.type(limits.min), work.type(limits.max)
         inside = np.where((x > float(low)) & (x < float(high)), x, 0).astype(work)
         x = np.where(x <= float(low), low, np.where(x >= float(high), high, inside))
+    elif x.dtype == np.float64 and to.is_float and to.bits < 32:
+        x = _round_to_odd(x)
     return x.astype(to.dtype)
+
+
+def _round_to_odd(x: Array) -> Array:
+    """f64 as f32 in such a way that rounding it further is the same as rounding once."""
+    near = x.astype(np.float32)
+    truncated = bits_of(near) - (np.abs(near) > np.abs(x))
+    return np.asarray(truncated | ((near != x) & (x == x))).view(np.float32)
 
 
 def bits_of(x: Array, *, signed: bool = False) -> Array:
@@ -44,6 +71,46 @@ def bits_of(x: Array, *, signed: bool = False) -> Array:
 
 
 def total_order_key(x: Array) -> Array:
-    """Integers that sort as the floats do in IEEE's total order."""
+    """Integers that sort as the floats do in IEEE's total order. Other types are their own keys."""
+    x = widen(x)
+    if x.dtype.kind != "f":
+        return x
     bits = bits_of(x, signed=True)
     return np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+
+
+def compact(x: Array) -> Array:
+    """An array without the repeats of a broadcast, so that work on them is done once."""
+    if 0 not in x.strides:
+        return x
+    return x[tuple([slice(None) if stride else slice(1) for stride in x.strides])]
+
+
+def expand(x: Array, sizes: tuple[int, ...]) -> Array:
+    """The inverse of `compact`."""
+    return x if x.shape == sizes else np.broadcast_to(x, sizes)
+
+
+def pack(values: Sequence[Value]) -> Value:
+    """The result of a variadic op: a tuple unless there is just one."""
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+def unpack(value: Value) -> list[Value]:
+    return list(value) if isinstance(value, tuple) else [value]
+
+
+def zeros(shape: Shape) -> Value:
+    return tuple(map(zeros, shape.elements)) if shape.is_tuple else np.zeros(shape.dimensions, shape.element_type.dtype)
+
+
+def owned(value: Value) -> Value:
+    """A copy to hand to the user, since rules give views of arguments and constants."""
+    return tuple(map(owned, value)) if isinstance(value, tuple) else value.copy()
+
+
+def rounded(value: Value, shape: Shape) -> Value:
+    """A value in the declared type, which may differ from a rule's where float types are mixed."""
+    if type(value) is np.ndarray and value.dtype == shape.element_type.dtype:
+        return value
+    return tuple(map(rounded, value, shape.elements)) if shape.is_tuple else convert(value, shape.element_type)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import numpy as np
+
 from xlabench.core import Array, EvaluationError, ProgramShape, Shape, ShapeError, Value, did_you_mean
 from xlabench.ops.attributes import CALLEE, CALLEES, REQUIRED, Attribute
+from xlabench.ops.options import RunOptions
 
 
 class Trait(enum.IntFlag):
@@ -39,13 +42,33 @@ class Callee(Protocol):
 class Runtime(Protocol):
     """What a NumPy rule may ask of the evaluator."""
 
-    max_loop_iterations: int | None
+    options: RunOptions
+    device: int
+    """Which simulated device this is: replica * partitions + partition."""
+    rng_counter: int
+    """The state that `rng-get-and-update-state` reads and advances."""
+
+    @property
+    def random(self) -> np.random.Generator:
+        """The run's source of random numbers."""
 
     def call(self, callee: str, *arguments: Value, iteration: int | None = None) -> Value:
         """Run a computation. A loop says which iteration this is."""
 
     def apply(self, callee: str, *arrays: Array) -> Value:
         """Run a computation of scalars on each element of arrays that broadcast together."""
+
+    def call_registered(self, target: str, operands: Sequence[Value]) -> Value:
+        """Run the user's function for the current custom call, and check its result."""
+
+    def exchange(self, value: Value) -> Sequence[Value]:
+        """Wait for every device to reach this collective, and give what each one brought."""
+
+    def post(self, channel: Hashable, device: int, value: Value) -> None:
+        """Leave a value for a device."""
+
+    def collect(self, channel: Hashable) -> Value:
+        """Wait for the next value that was left for this device."""
 
 
 @dataclass(slots=True)
@@ -74,6 +97,9 @@ class Site:
             raise EvaluationError("can only run inside a module")
         return self.evaluator
 
+    def with_shapes(self, operands: Sequence[Shape], declared: Shape | None) -> Site:
+        return Site(tuple(operands), self.attrs, declared, self.callees, self.evaluator)
+
     def callee(self, attribute: str) -> Callee:
         return self.callees[self.attrs[attribute]]
 
@@ -100,7 +126,10 @@ class Op:
     traits: Trait = Trait.NONE
     flops: Callable[[Site], int] = no_flops
     examples: tuple[str, ...] = ()
-    """Right-hand sides with shapes in place of operands, such as `f32[3] add(f32[3], f32[3])`."""
+    """Right-hand sides with shapes in place of operands, such as `f32[3] add(f32[3], f32[3])`.
+
+    A callee is named for what it does and its type, such as `add_f32`; tests/op_examples.py defines them.
+    """
     callee_attributes: tuple[str, ...] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -131,11 +160,13 @@ class Op:
 
 
 OPS: dict[str, Op] = {}
+ASYNC_FORMS: dict[str, Op] = {}
+"""Spellings such as `negate-start`, which stand for `async-start` around one op."""
 
 
 def find_op(opcode: str) -> Op | None:
     """The record of an opcode, or None for one that is only kept as text."""
-    return OPS.get(opcode)
+    return OPS.get(opcode) or ASYNC_FORMS.get(opcode)
 
 
 def op(

@@ -1,12 +1,17 @@
-"""Where values come from, and tuples."""
+"""Where values come from, tuples, and ops that only order other ops."""
 
 import numpy as np
 
-from xlabench.core import Array, EvaluationError, Shape, Value
+from xlabench.core import Array, EvaluationError, Shape, ShapeError, Value
 from xlabench.ops.attributes import INLINE, INT, Attribute
-from xlabench.ops.checks import check_dimensions, require
-from xlabench.ops.numeric import convert
+from xlabench.ops.checks import check_dimensions, check_scalar, check_tokens, listed, stated_array
+from xlabench.ops.numeric import TOKEN, convert
 from xlabench.ops.record import Site, Trait, op
+
+ELIDED_CONSTANT = (
+    "its values were left out of the text as {...}. To keep them, import the program with xb.from_jax, "
+    "or dump it with XLA_FLAGS=--xla_dump_large_constants=true"
+)
 
 
 @op("parameter", 0, lambda site: site.shape, attributes={"number": Attribute(INLINE, "Which argument this is.")})
@@ -15,22 +20,29 @@ def _parameter(site: Site) -> Value:
     raise EvaluationError("a parameter has no value outside a call")
 
 
+def _constant_shape(site: Site) -> Shape:
+    literal = site["value"]
+    if literal is not None and not literal.shape.compatible(site.shape):
+        raise ShapeError(f"of {listed([site.shape])} cannot hold a literal of {listed([literal.shape])}")
+    return site.shape
+
+
 @op(
     "constant",
     0,
-    lambda site: site.shape,
+    _constant_shape,
     attributes={"value": Attribute(INLINE, "The literal, or None where the text elided it.")},
     examples=["f32[2] constant({1, 2.5})"],
 )
 def _constant(site: Site) -> Value:
     """A value that is part of the program."""
     if site["value"] is None:
-        raise EvaluationError("its values were left out of the text as {...}")
+        raise EvaluationError(ELIDED_CONSTANT)
     return site["value"].value
 
 
 def _iota_shape(site: Site) -> Shape:
-    check_dimensions([site["iota_dimension"]], site.shape.rank)
+    check_dimensions([site["iota_dimension"]], stated_array(site).rank)
     return site.shape
 
 
@@ -63,7 +75,7 @@ def _tuple(site: Site, *elements: Value) -> Value:
 def _element_shape(site: Site) -> Shape:
     (operand,), index = site.operands, site["index"]
     if not 0 <= index < len(operand.elements):
-        require(False, f"cannot take element {index} of {operand.text(layout=False)}")
+        raise ShapeError(f"cannot take element {index} of {operand.text(layout=False)}")
     return operand.elements[index]
 
 
@@ -78,3 +90,68 @@ def _element_shape(site: Site) -> Shape:
 def _get_tuple_element(site: Site, elements: Value) -> Value:
     """One element of a tuple."""
     return elements[site["index"]]
+
+
+def _tuple_select_shape(site: Site) -> Shape:
+    condition, on_true, on_false = site.operands
+    check_scalar(condition, "pred", "condition")
+    if not on_true.compatible(on_false, ignore_precision=True):
+        raise ShapeError(f"needs choices of one shape, got {listed([on_true, on_false])}")
+    return on_true
+
+
+@op(
+    "tuple-select",
+    3,
+    _tuple_select_shape,
+    examples=["(f32[2], s32[]) tuple-select(pred[], (f32[2], s32[]), (f32[2], s32[]))"],
+)
+def _tuple_select(site: Site, condition: Array, on_true: Value, on_false: Value) -> Value:
+    """One of two whole tuples, as older versions of XLA chose it."""
+    return on_true if condition else on_false
+
+
+def _after_all_shape(site: Site) -> Shape:
+    check_tokens(site.operands)
+    return Shape.token()
+
+
+@op("after-all", None, _after_all_shape, examples=["token[] after-all(token[], token[])"])
+def _after_all(site: Site, *tokens: Value) -> Value:
+    """A token that is ready when all of its operands are."""
+    return TOKEN
+
+
+def _add_dependency_shape(site: Site) -> Shape:
+    check_tokens(site.operands[1:])
+    return site.operands[0]
+
+
+@op(
+    "add-dependency",
+    2,
+    _add_dependency_shape,
+    traits=Trait.FORWARDS,
+    examples=["f32[2] add-dependency(f32[2], token[])"],
+)
+def _add_dependency(site: Site, x: Value, token: Value) -> Value:
+    """Its first operand, once the token is ready."""
+    return x
+
+
+@op(
+    "opt-barrier",
+    1,
+    lambda site: site.operands[0],
+    traits=Trait.FORWARDS,
+    examples=["(f32[2], s32[]) opt-barrier((f32[2], s32[]))"],
+)
+def _opt_barrier(site: Site, x: Value) -> Value:
+    """Its operand. No pass may look through it."""
+    return x
+
+
+@op("domain", 1, lambda site: site.operands[0], traits=Trait.FORWARDS, examples=["f32[2] domain(f32[2])"])
+def _domain(site: Site, x: Value) -> Value:
+    """Its operand, at the border between two regions of sharding."""
+    return x

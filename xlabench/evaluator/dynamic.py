@@ -1,0 +1,78 @@
+"""Runs an op on operands that are smaller than the bounds of their dynamic dimensions."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from xlabench.core import Array, Shape, ShapeError, Value
+from xlabench.ops import Op, Site, Trait
+from xlabench.ops.attributes import PadDim
+from xlabench.ops.contraction import dot_dimensions
+from xlabench.ops.movement import pad_array
+
+_SIZE_BLIND = {
+    *("add-dependency", "call", "conditional", "copy", "custom-call", "domain", "dynamic-reshape", "fusion", "send"),
+    *("get-dimension-size", "opt-barrier", "outfeed", "set-dimension-size", "tuple", "tuple-select", "while"),
+}
+"""Their rules work at any size as they are."""
+_IN_STEP = ("map", "reduce", "reduce-window", "sort")
+"""Like elementwise ops, these take arrays that must be of one size."""
+
+
+def at_actual_size(op: Op, site: Site, *operands: Value) -> Value:
+    """The op as if its shapes had been static at the actual sizes.
+
+    Where its attributes do not fit those, as with a slice past the actual size, the rest of each bound reads as zero.
+    """
+    if op.opcode in _SIZE_BLIND or not all(shape.is_array for shape in site.operands):
+        return op.evaluate(site, *operands)
+    cropped = _cropped(op, site, operands)
+    actual = site.with_shapes(
+        [_resized(s, x.shape) for s, x in zip(site.operands, cropped)], _stated(op, site, cropped)
+    )
+    try:
+        inferred = op.result_shape(actual)
+    except ShapeError:
+        return op.evaluate(site, *map(_at_bound, operands, site.operands))
+    actual.declared = inferred.with_type(site.shape.element_type) if site.shape.is_array else inferred
+    return op.evaluate(actual, *cropped)
+
+
+def _resized(shape: Shape, sizes: Sequence[int]) -> Shape:
+    return Shape.array(shape.element_type, sizes)
+
+
+def _at_bound(x: Array, shape: Shape) -> Array:
+    return pad_array(x, np.zeros((), x.dtype), tuple(PadDim(0, n - m) for n, m in zip(shape.dimensions, x.shape)))
+
+
+def _cropped(op: Op, site: Site, operands: Sequence[Array]) -> list[Array]:
+    """A static operand, such as a broadcast constant, cut to the size of the dynamic one that it is paired with."""
+    sizes = [list(x.shape) for x in operands]
+    if op.has(Trait.ELEMENTWISE) or op.opcode in _IN_STEP:
+        common = [min(each) for each in zip(*filter(None, sizes))]
+        sizes = [common if own else own for own in sizes]
+    elif op.opcode == "dot":
+        left, right = (batch + contracting for batch, _, contracting in (dot_dimensions(site, s) for s in (0, 1)))
+        for i, j in zip(left, right):
+            sizes[0][i] = sizes[1][j] = min(sizes[0][i], sizes[1][j])
+    elif op.opcode == "concatenate":
+        for d in set(range(len(sizes[0]))) - set(site["dimensions"]):
+            least = min(own[d] for own in sizes)
+            sizes = [[*own[:d], least, *own[d + 1 :]] for own in sizes]
+    return [x[(*map(slice, own), ...)] for x, own in zip(operands, sizes)]
+
+
+def _stated(op: Op, site: Site, operands: Sequence[Array]) -> Shape:
+    """The declared result at its actual size, for the ops whose shape rules read it."""
+    sizes = list(site.shape.dimensions)
+    if op.opcode == "broadcast":
+        for d, size in zip(site["dimensions"], operands[0].shape):
+            sizes[d] = size
+    elif op.opcode == "reshape" and len(site.shape.dynamic) == 1:
+        (d,) = site.shape.dynamic
+        sizes[d] = operands[0].size // max(math.prod(sizes[:d] + sizes[d + 1 :]), 1)
+    else:
+        return site.shape
+    return _resized(site.shape, sizes)

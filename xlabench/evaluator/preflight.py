@@ -1,0 +1,89 @@
+"""What is refused before a run starts."""
+
+import contextlib
+import os
+import re
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+
+from xlabench.core import EvaluationError, Shape
+from xlabench.evaluator.interpreter import describe
+from xlabench.ir import Body, Module, verify
+from xlabench.ops import Trait
+from xlabench.ops.structure import ELIDED_CONSTANT
+
+_VIEWS = ("parameter", "constant", "broadcast", "iota", "copy", "reshape", "reverse", "slice", "transpose")
+"""The evaluator's rules for these do not allocate, as a rule."""
+_ALWAYS_FITS = 1 << 26
+_needs: weakref.WeakKeyDictionary[Module, int] = weakref.WeakKeyDictionary()
+
+
+def check_runnable(module: Module) -> None:
+    """Raise unless a module is valid and has the values of all its constants."""
+    if not isinstance(module, Module):
+        raise EvaluationError(
+            f"expected a Module, got {type(module).__name__}; xb.parse and xb.load make one from text"
+        )
+    verify(module)
+    for name in module.reachable:
+        for node in module.bodies[name].nodes:
+            if node.opcode == "constant" and node.attrs["value"] is None:
+                raise EvaluationError(f"cannot run {describe(node)} in {name}: {ELIDED_CONSTANT}")
+
+
+def check_fits(needed: int, what: str) -> None:
+    """Raise where some work would need more bytes of memory than are free."""
+    if needed > _ALWAYS_FITS and needed > (free := free_memory()):
+        raise EvaluationError(f"{what} needs about {_gib(needed)} of memory, but only {_gib(free)} are free")
+
+
+def _gib(size: int) -> str:
+    return f"{size / 2**30:,.1f} GiB" if size < 1 << 100 else f"2^{size.bit_length() - 1} bytes"
+
+
+def free_memory() -> int:
+    """What this process could still allocate, within its container's limit if it has one."""
+    limits = [1 << 47]
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with contextlib.suppress(OSError, IndexError):
+        limits.append(1024 * _field("/proc/meminfo", "MemAvailable"))
+    with contextlib.suppress(OSError, IndexError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()) - _field("/sys/fs/cgroup/memory.stat", "anon"))
+    return min(limits)
+
+
+def _field(path: str, name: str) -> int:
+    return int(re.findall(rf"^{name}:?\s+(\d+)", Path(path).read_text(), re.MULTILINE)[0])
+
+
+def evaluation_bytes(module: Module) -> int:
+    """An estimate of the most memory that evaluating a module holds at once, apart from its arguments."""
+    if module not in _needs:
+        peaks: dict[str, int] = {}
+        for name in module.reachable:
+            peaks[name] = _peak(module.bodies[name], peaks)
+        _needs[module] = max(peaks[module.entry_name], _logical_bytes(module.signature.result))
+    return _needs[module]
+
+
+def _logical_bytes(shape: Shape) -> int:
+    if shape.is_tuple:
+        return sum(map(_logical_bytes, shape.elements))
+    return shape.size * shape.element_type.byte_size
+
+
+def _peak(body: Body, callee_peaks: Mapping[str, int]) -> int:
+    held: dict[str, int] = {}
+    live = peak = 0
+    for node in body.nodes:
+        size = _logical_bytes(node.shape)
+        # A view holds nothing itself, but whatever reads it may have to spell it out.
+        held[node.name] = 0 if node.opcode in _VIEWS or node.has(Trait.FORWARDS) else size
+        inside = max([callee_peaks[name] for name in node.callees], default=0)
+        peak = max(peak, live + max(inside, held[node.name]), size if node.opcode != "parameter" else 0)
+        live += held[node.name]
+        live -= sum(held[name] for name in set(node.operands) if body.users[name][-1] == node.name)
+        live -= 0 if body.users[node.name] or node.name == body.root else held[node.name]
+    return peak

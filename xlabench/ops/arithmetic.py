@@ -1,0 +1,122 @@
+"""Elementwise functions on arrays of a working type, where XLA's answer is not simply NumPy's."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from xlabench.core import Array
+from xlabench.ops.numeric import bits_of, widen_together
+
+
+def divide(x: Array, y: Array) -> Any:
+    if x.dtype.kind not in "iu":
+        return x / y
+    divisor = np.where(y == 0, 1, y)
+    return np.where(y == 0, ~x.dtype.type(0), (x - np.fmod(x, divisor)) // divisor)
+
+
+def remainder(x: Array, y: Array) -> Any:
+    return np.fmod(x, y) if x.dtype.kind == "f" else np.where(y == 0, x, np.fmod(x, y))
+
+
+def power(x: Array, y: Array) -> Any:
+    if x.dtype.kind != "i":
+        return np.power(x, y)
+    # To a negative power, only 1 and -1 do not truncate to 0, and there only the exponent's parity counts.
+    return np.where((y < 0) & (x != 1) & (x != -1), 0, np.power(x, np.where(y < 0, y & 1, y)))
+
+
+def _extremum(pick: np.ufunc, merge_zeros: np.ufunc) -> Callable[[Array, Array], Any]:
+    def function(x: Array, y: Array) -> Any:
+        picked = pick(x, y)
+        if x.dtype.kind != "f" or not (ties := x == y).any():
+            return picked
+        # NumPy does not order -0 below +0. Equal values differ at most in that sign bit.
+        x, y = widen_together(x, y)
+        return np.where(ties, np.asarray(merge_zeros(bits_of(x), bits_of(y))).view(x.dtype), picked)
+
+    return function
+
+
+maximum, minimum = _extremum(np.maximum, np.bitwise_and), _extremum(np.minimum, np.bitwise_or)
+
+
+def sign(x: Array) -> Any:
+    if x.dtype.kind == "c":
+        size = np.abs(x)
+        return np.where(size == 0, 0, make_complex(x.real / size, x.imag / size))
+    return np.where(x == 0, x, np.sign(x))
+
+
+def round_half_away(x: Array) -> Any:
+    whole = np.trunc(x)
+    return np.copysign(np.abs(whole) + (np.abs(x - whole) >= 0.5), x)
+
+
+def logistic(x: Array) -> Any:
+    if x.dtype.kind == "c":
+        return 1 / (1 + np.exp(-x))
+    small = np.exp(-np.abs(x))
+    return np.maximum(small, x >= 0) / (1 + small)
+
+
+def erf(x: Array) -> Any:
+    import scipy.special  # Slow to load, and seldom needed.
+
+    return scipy.special.erf(x)
+
+
+def log1p(x: Array) -> Any:
+    if x.dtype.kind != "c":
+        return np.log1p(x)
+    # NumPy adds 1 first, which loses a small real part.
+    a, b = x.real, x.imag
+    near_zero = make_complex(np.log1p(a * (a + 2) + b * b) / 2, np.arctan2(b, a + 1))
+    return np.where(np.abs(x) < 0.5, near_zero, np.log(x + 1))
+
+
+def cbrt(x: Array) -> Any:
+    return np.power(x, 1 / 3) if x.dtype.kind == "c" else np.cbrt(x)
+
+
+def atan2(y: Array, x: Array) -> Any:
+    return -1j * np.log((x + 1j * y) / np.sqrt(x * x + y * y)) if x.dtype.kind == "c" else np.arctan2(y, x)
+
+
+def make_complex(real: Array, imag: Array) -> Array:
+    """Unlike `real + 1j * imag`, this keeps infinities and signed zeros."""
+    result = np.empty(np.broadcast_shapes(real.shape, imag.shape), np.result_type(real, imag, np.complex64))
+    result.real, result.imag = real, imag
+    return result
+
+
+def unsigned(x: Array, width: int) -> Array:
+    """The bits of integers of some width, without the sign extension that a narrow type gets."""
+    return bits_of(x) if width >= 8 else np.asarray(bits_of(x) & ((1 << width) - 1))
+
+
+def shift_left(width: int, x: Array, y: Array) -> Any:
+    return np.asarray(bits_of(x) << unsigned(y, width)).view(x.dtype)
+
+
+def shift_right_logical(width: int, x: Array, y: Array) -> Any:
+    return np.asarray(unsigned(x, width) >> unsigned(y, width)).view(x.dtype)
+
+
+def shift_right_arithmetic(width: int, x: Array, y: Array) -> Any:
+    signed = bits_of(x, signed=True)
+    if spare := 8 * x.itemsize - width:
+        signed = signed << spare >> spare
+    return np.asarray(signed >> np.minimum(unsigned(y, width), width - 1).astype(signed.dtype)).view(x.dtype)
+
+
+def population_count(width: int, x: Array) -> Any:
+    return np.bitwise_count(unsigned(x, width))
+
+
+def leading_zeros(width: int, x: Array) -> Any:
+    smeared = unsigned(x, width)
+    for step in range(width.bit_length() - 1):
+        smeared = smeared | (smeared >> (1 << step))
+    return width - np.bitwise_count(smeared)

@@ -1,0 +1,123 @@
+"""The custom-call record, and the table of built-in targets that it looks in."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from xlabench.core import Error, EvaluationError, Shape, ShapeError, Value, did_you_mean
+from xlabench.ops.attributes import BOOL, CALLEES, CONV_DIMS, STRING, TEXT, Attribute, Codec
+from xlabench.ops.checks import listed
+from xlabench.ops.contraction import CONVOLUTION_ATTRIBUTES
+from xlabench.ops.record import NumpyRule, Site, no_flops, op
+
+
+class Target(NamedTuple):
+    evaluate: NumpyRule
+    check: Callable[[Site], object]
+    """Raises a ShapeError unless the operands and the stated result suit the target."""
+    flops: Callable[[Site], int]
+
+
+TARGETS: dict[str, Target] = {}
+
+
+def target(
+    *names: str, check: Callable[[Site], object], flops: Callable[[Site], int] = no_flops
+) -> Callable[[NumpyRule], NumpyRule]:
+    """Register the decorated NumPy rule for some custom-call targets."""
+
+    def register(rule: NumpyRule) -> NumpyRule:
+        TARGETS.update(dict.fromkeys(names, Target(rule, check, flops)))
+        return rule
+
+    return register
+
+
+def check_result(stated: Shape, expected: Shape) -> None:
+    if not stated.compatible(expected, ignore_precision=True):
+        raise ShapeError(f"gives {listed([expected])}, not {listed([stated])}")
+
+
+def check_operand_count(site: Site, *counts: int) -> None:
+    if len(site.operands) not in counts or not all(shape.is_array for shape in site.operands):
+        raise ShapeError(f"needs {' or '.join(map(str, counts))} arrays, got {listed(site.operands)}")
+
+
+def backend_config(site: Site) -> dict[str, Any]:
+    """The settings in a backend_config, whether it is JSON, JSON in a string, or an MLIR dictionary of integers."""
+    text = site["backend_config"]
+    try:
+        text = STRING.parse(text) if text.startswith('"') else text
+        config = json.loads(text)
+    except (ValueError, RecursionError):
+        return {key: int(value) for key, value in re.findall(r"(\w+)\s*=\s*(-?\d{1,18})\b", text)}
+    return config if isinstance(config, dict) else {}
+
+
+def _custom_call_shape(site: Site) -> Shape:
+    name = site["custom_call_target"]
+    constraints = site["operand_layout_constraints"]
+    if constraints is not None and not Shape.tuple_of(constraints).compatible(Shape.tuple_of(site.operands)):
+        raise ShapeError(
+            f"has layout constraints for {listed(constraints)}, but its operands are {listed(site.operands)}"
+        )
+    if name in TARGETS:
+        try:
+            TARGETS[name].check(site)
+        except ShapeError as error:
+            raise ShapeError(f"{name} {error}") from None
+    return site.shape
+
+
+def _custom_call_flops(site: Site) -> int:
+    known = TARGETS.get(site["custom_call_target"])
+    return known.flops(site) if known else 0
+
+
+def _parse_shapes(text: str) -> tuple[Shape, ...]:
+    try:
+        return Shape.parse(f"({text.removeprefix('{').removesuffix('}')})").elements
+    except Error:
+        raise ValueError(text) from None
+
+
+_SHAPES = Codec("shapes such as {f32[2,3]{0,1}, s32[]}", _parse_shapes, lambda v: "{" + ", ".join(map(str, v)) + "}")
+# A custom call's labels may have a `?` for a dimension with no role. Those are kept as written.
+_LABELS = Codec(
+    CONV_DIMS.expects,
+    lambda text: text if "?" in text else CONV_DIMS.parse(text),
+    lambda labels: labels if isinstance(labels, str) else CONV_DIMS.show(labels),
+)
+
+
+@op(
+    "custom-call",
+    None,
+    _custom_call_shape,
+    attributes={
+        **CONVOLUTION_ATTRIBUTES,
+        "dim_labels": Attribute(_LABELS, "For a convolution target, the labels of the forward convolution.", None),
+        "custom_call_target": Attribute(STRING, "The name of the function."),
+        "operand_layout_constraints": Attribute(_SHAPES, "The layouts in which the function takes its operands.", None),
+        "custom_call_has_side_effect": Attribute(BOOL, "Whether it does more than give a value.", False),
+        "called_computations": Attribute(CALLEES, "Computations that the function may use.", ()),
+        "backend_config": Attribute(TEXT, "Settings for the function.", ""),
+    },
+    flops=_custom_call_flops,
+    examples=[
+        'f32[3] custom-call(f32[3]), custom_call_target="Sharding"',
+        '(f32[3,2], s32[3,2]) custom-call(f32[3,7]), custom_call_target="TopK"',
+    ],
+)
+def _custom_call(site: Site, *operands: Value) -> Value:
+    """A function outside HLO: one that is built in, or one passed as `custom_calls={target: fn}`."""
+    name, registered = site["custom_call_target"], site.runtime.options.custom_calls
+    if name in registered:
+        return site.runtime.call_registered(name, operands)
+    if name not in TARGETS:
+        raise EvaluationError(
+            f"the target {name!r} is not built in{did_you_mean(name, [*registered, *TARGETS]) or '.'} To supply it, "
+            f"pass custom_calls={{{name!r}: fn}}, where fn(instruction, *operands) gives {listed([site.shape])}"
+        )
+    return TARGETS[name].evaluate(site, *operands)

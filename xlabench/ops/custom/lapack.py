@@ -1,0 +1,124 @@
+"""The LAPACK targets that JAX emits on a CPU, through SciPy. Each works on one matrix of a batch at a time."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from xlabench.core import Array, EvaluationError, ShapeError, Value
+from xlabench.ops.checks import listed, parts_of
+from xlabench.ops.custom.call import backend_config, check_operand_count, target
+from xlabench.ops.linear_algebra import solve_triangular
+from xlabench.ops.numeric import zeros
+from xlabench.ops.record import Site
+
+Routine = Callable[..., Sequence[Any]]
+"""Takes SciPy's function, the settings as letters and one matrix of each operand. None stands for an unused result."""
+
+_TYPES = {"s": "f32", "d": "f64", "c": "c64", "z": "c128"}
+
+
+def _letters(site: Site) -> dict[str, str]:
+    return {key: chr(code) for key, code in backend_config(site).items() if isinstance(code, int) and 0 < code < 128}
+
+
+def _check(operand_count: int, element_type: str, site: Site) -> None:
+    check_operand_count(site, operand_count)
+    first = site.operands[0]
+    batch = first.dimensions[:-2]
+    if first.rank < 2 or any(shape.element_type != element_type for shape in site.operands):
+        raise ShapeError(f"needs {element_type} matrices, got {listed(site.operands)}")
+    if not all(s.is_array and s.dimensions[: len(batch)] == batch for s in (*site.operands, *parts_of(site.shape))):
+        raise ShapeError(f"needs the same batch dimensions in {listed([*site.operands, site.shape])}")
+
+
+def _run(name: str, routine: Routine, site: Site, *operands: Array) -> Value:
+    import scipy.linalg.lapack  # Slow to load, and seldom needed.
+
+    function, settings = getattr(scipy.linalg.lapack, name, None), _letters(site)
+    results = [zeros(shape) for shape in parts_of(site.shape)]
+    for index in np.ndindex(operands[0].shape[:-2]) if operands[0].size else ():
+        try:
+            for result, value in zip(results, routine(function, settings, *(x[index] for x in operands)), strict=True):
+                if value is not None:
+                    result[index] = value
+        except Exception as error:  # SciPy's wrappers raise a class of their own for arguments that do not fit.
+            raise EvaluationError(f"{name} cannot give {listed([site.shape])} from these operands: {error}") from None
+    return tuple(results) if site.shape.is_tuple else results[0]
+
+
+def _lapack(real: str, complex_: str = "", operands: int = 1) -> Callable[[Routine], Routine]:
+    def register(routine: Routine) -> Routine:
+        for prefix, element_type in _TYPES.items():
+            name = prefix + (complex_ if complex_ and prefix in "cz" else real)
+            check = functools.partial(_check, operands, element_type)
+            target(f"lapack_{name}_ffi", check=check)(functools.partial(_run, name, routine))
+        return routine
+
+    return register
+
+
+@_lapack("potrf")
+def _potrf(function: Any, settings: Mapping[str, str], a: Array) -> Sequence[Any]:
+    factor, info = function(a, lower=settings.get("uplo") == "L", clean=False)
+    return factor, info
+
+
+@_lapack("getrf")
+def _getrf(function: Any, settings: Mapping[str, str], a: Array) -> Sequence[Any]:
+    factors, pivots, info = function(a)
+    return factors, pivots + 1, info  # SciPy counts from 0, and LAPACK from 1.
+
+
+@_lapack("trsm", operands=2)
+def _trsm(function: Any, settings: Mapping[str, str], a: Array, b: Array) -> Sequence[Any]:
+    left, lower, unit = settings.get("side") == "L", settings.get("uplo") == "L", settings.get("diag") == "U"
+    transpose = {"T": "TRANSPOSE", "C": "ADJOINT"}.get(settings.get("trans_x", "N"))
+    return [solve_triangular(a, b, left=left, lower=lower, unit=unit, transpose=transpose)]
+
+
+@_lapack("geqrf")
+def _geqrf(function: Any, settings: Mapping[str, str], a: Array) -> Sequence[Any]:
+    return list(function(a)[:2])
+
+
+@_lapack("orgqr", "ungqr", operands=2)
+def _orgqr(function: Any, settings: Mapping[str, str], a: Array, tau: Array) -> Sequence[Any]:
+    return list(function(a, tau)[:1])
+
+
+@_lapack("gesdd")
+@_lapack("gesvd")
+def _svd(function: Any, settings: Mapping[str, str], a: Array) -> Sequence[Any]:
+    vectors = settings.get("mode") != "N"
+    if not np.isfinite(a).all():  # LAPACK may never return from these. JAX turns the failure into NaNs.
+        return a, None, None, None, -4
+    u, values, vt, info = function(a, compute_uv=vectors, full_matrices=settings.get("mode") == "A")
+    return a, values, u if vectors else None, vt if vectors else None, info
+
+
+@_lapack("syevd", "heevd")
+def _syevd(function: Any, settings: Mapping[str, str], a: Array) -> Sequence[Any]:
+    values, vectors, info = function(a, compute_v=settings.get("mode") == "V", lower=settings.get("uplo") == "L")
+    return vectors, values, info
+
+
+@_lapack("geev")
+def _geev(function: Any, settings: Mapping[str, str], a: Array) -> Sequence[Any]:
+    if not np.isfinite(a).all():
+        return *[None] * (3 if a.dtype.kind == "c" else 4), -4
+    wanted = [settings.get(f"compute_{side}") == "V" for side in ("left", "right")]
+    *values, left, right, info = function(a, compute_vl=wanted[0], compute_vr=wanted[1])
+    vectors = [v if is_wanted else None for v, is_wanted in zip((left, right), wanted)]
+    if a.dtype.kind != "c":
+        vectors = [v if v is None else _complex_vectors(v, values[1]) for v in vectors]
+    return *values, *vectors, info
+
+
+def _complex_vectors(packed: Array, imaginary: Array) -> Array:
+    """LAPACK stores a conjugate pair of eigenvectors as one column of real parts and one of imaginary parts."""
+    vectors, first = packed + 0j, np.flatnonzero(imaginary > 0)
+    vectors[:, first] += 1j * packed[:, first + 1]
+    vectors[:, first + 1] = vectors[:, first].conj()
+    return vectors

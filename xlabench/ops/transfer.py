@@ -1,0 +1,165 @@
+"""Values that enter or leave a running program: from and to the host's queues, or another device."""
+
+import queue
+import re
+
+import numpy as np
+
+from xlabench.core import EvaluationError, Literal, Shape, ShapeError, Value
+from xlabench.core.literal import conform
+from xlabench.ops.attributes import BOOL, INT, TEXT, Attribute
+from xlabench.ops.checks import check_tokens, listed
+from xlabench.ops.numeric import TOKEN, owned, zeros
+from xlabench.ops.record import Site, Trait, op
+
+_CHANNEL = {
+    "channel_id": Attribute(INT, "Pairs a send with its recv.", None),
+    "is_host_transfer": Attribute(BOOL, "Whether the other end is the host: the run's infeed or outfeed queue.", False),
+    "frontend_attributes": Attribute(TEXT, "May say who sends to whom, as _xla_send_recv_source_target_pairs.", ""),
+}
+
+
+def _take_from_host(site: Site, shape: Shape) -> Value:
+    source = site.runtime.options.infeed
+    if source is None:
+        raise EvaluationError("there is nothing to read from; pass infeed=queue.Queue() or a list of values")
+    try:
+        if hasattr(source, "get_nowait"):
+            return conform(source.get_nowait(), shape)
+        value = conform(source[0], shape)
+    except (queue.Empty, IndexError):
+        raise EvaluationError("the infeed queue is empty") from None
+    del source[0]
+    return value
+
+
+def _give_to_host(site: Site, value: Value) -> None:
+    sink = site.runtime.options.outfeed
+    if sink is None:
+        raise EvaluationError("there is nothing to write to; pass outfeed=queue.Queue() or a list")
+    (sink.put if hasattr(sink, "put") else sink.append)(Literal(site.operands[0], owned(value)))
+
+
+def _stated_data(site: Site) -> Shape:
+    if not site.shape.elements:
+        raise ShapeError(f"gives a tuple that starts with the data, not {listed([site.shape])}")
+    return site.shape.elements[0]
+
+
+def _infeed_shape(site: Site) -> Shape:
+    check_tokens(site.operands)
+    return Shape.tuple_of([_stated_data(site), Shape.token()])
+
+
+@op("infeed", 1, _infeed_shape, traits=Trait.SIDE_EFFECT, examples=["(f32[2], token[]) infeed(token[])"])
+def _infeed(site: Site, token: Value) -> Value:
+    """The next value of the run's infeed queue, and a token."""
+    return _take_from_host(site, site.shape.elements[0]), TOKEN
+
+
+def _outfeed_shape(site: Site) -> Shape:
+    check_tokens(site.operands[1:])
+    return Shape.token()
+
+
+@op("outfeed", 2, _outfeed_shape, traits=Trait.SIDE_EFFECT, examples=["token[] outfeed(f32[2], token[])"])
+def _outfeed(site: Site, value: Value, token: Value) -> Value:
+    """A token, once the operand is on the run's outfeed queue."""
+    _give_to_host(site, value)
+    return TOKEN
+
+
+def _in_flight(data: Shape) -> Shape:
+    return Shape.tuple_of([data, Shape.array("u32"), Shape.token()])
+
+
+def _send_shape(site: Site) -> Shape:
+    check_tokens(site.operands[1:])
+    return _in_flight(site.operands[0])
+
+
+def _recv_shape(site: Site) -> Shape:
+    check_tokens(site.operands)
+    return _in_flight(_stated_data(site))
+
+
+def _transferred(site: Site) -> Shape:
+    (operand,) = site.operands
+    if not operand.elements or not operand.compatible(_in_flight(operand.elements[0])):
+        raise ShapeError(f"needs the (data, u32[], token[]) of a transfer, got {listed([operand])}")
+    return operand.elements[0]
+
+
+def _send_done_shape(site: Site) -> Shape:
+    _transferred(site)
+    return Shape.token()
+
+
+def _pairs(site: Site) -> list[tuple[int, int]]:
+    """Who sends to whom. Where the instruction does not say, each device sends to itself."""
+    stated = re.search(r"_xla_send_recv_source_target_pairs\W*?((?:\{\d+,\s*\d+\},?\s*)+)", site["frontend_attributes"])
+    pairs = re.findall(r"(\d+),\s*(\d+)", stated[1]) if stated else [(site.runtime.device,) * 2]
+    return [(int(source), int(target)) for source, target in pairs]
+
+
+@op(
+    "send",
+    2,
+    _send_shape,
+    attributes=_CHANNEL,
+    traits=Trait.SIDE_EFFECT,
+    examples=["(f32[2], u32[], token[]) send(f32[2], token[]), channel_id=1, is_host_transfer=true"],
+)
+def _send(site: Site, value: Value, token: Value) -> Value:
+    """Starts to send its operand over a channel."""
+    runtime = site.runtime
+    if site["is_host_transfer"]:
+        _give_to_host(site, value)
+    else:
+        for source, target in _pairs(site):
+            if source == runtime.device:
+                runtime.post(site["channel_id"], target, value)
+    return value, np.zeros((), np.uint32), TOKEN
+
+
+@op(
+    "send-done",
+    1,
+    _send_done_shape,
+    attributes=_CHANNEL,
+    traits=Trait.SIDE_EFFECT,
+    examples=["token[] send-done((f32[2], u32[], token[])), channel_id=1"],
+)
+def _send_done(site: Site, transfer: Value) -> Value:
+    """A token, once a send has finished."""
+    return TOKEN
+
+
+@op(
+    "recv",
+    1,
+    _recv_shape,
+    attributes=_CHANNEL,
+    traits=Trait.SIDE_EFFECT,
+    examples=["(f32[2], u32[], token[]) recv(token[]), channel_id=1, is_host_transfer=true"],
+)
+def _recv(site: Site, token: Value) -> Value:
+    """Starts to receive over a channel. The data is zero until recv-done."""
+    has_sender = site["is_host_transfer"] or any(target == site.runtime.device for _, target in _pairs(site))
+    return zeros(site.shape.elements[0]), np.array(has_sender, np.uint32), TOKEN
+
+
+@op(
+    "recv-done",
+    1,
+    lambda site: Shape.tuple_of([_transferred(site), Shape.token()]),
+    attributes=_CHANNEL,
+    traits=Trait.SIDE_EFFECT,
+    examples=["(f32[2], token[]) recv-done((f32[2], u32[], token[])), channel_id=1, is_host_transfer=true"],
+)
+def _recv_done(site: Site, transfer: Value) -> Value:
+    """The data that a recv received, or zeros where no device sends to this one; and a token."""
+    (nothing, has_sender, _), shape = transfer, site.shape.elements[0]
+    if site["is_host_transfer"]:
+        return _take_from_host(site, shape), TOKEN
+    return conform(site.runtime.collect(site["channel_id"]), shape) if has_sender else nothing, TOKEN
