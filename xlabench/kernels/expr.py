@@ -11,6 +11,8 @@ from xlabench.core import Array, ElementType
 from xlabench.kernels.index import Index, Var
 
 PRED, F32, F64 = ElementType.PRED, ElementType.F32, ElementType.F64
+ARGUMENTS = Var(2, -1)
+"""What every `argument` depends on, as if a loop bound it."""
 
 
 class Buffer(NamedTuple):
@@ -60,6 +62,8 @@ class Expr:
             self.free = self.free.difference(self.bound).union(*[init.free for init in self.inits])
         elif op == "current":
             self.free = self.free.union(data[1])
+        elif op == "argument":
+            self.free = frozenset([ARGUMENTS])
 
     @property
     def value(self) -> Any:

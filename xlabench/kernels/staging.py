@@ -124,7 +124,7 @@ def without_repeats(program: Program, stage: Stage) -> list[Stage]:
         rows, top = stage.rows, stage.reductions
         inner = [expr for expr in reachable(stage.roots) if expr.op == "reduce"]
         stray = [expr for expr in inner if (expr.free != rows if expr in top else not expr.free >= rows)]
-        if stray:
+        if stray := top if stage.ordered else stray:
             pending += reversed(hoisted(program, stage, siblings(stray)[0]))
             continue
         full = [store for store in stage.stores if set(store.variables) == set(stage.variables)]

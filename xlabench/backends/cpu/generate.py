@@ -1,15 +1,38 @@
 """Chooses the code generator for a task."""
 
+import functools
+from collections.abc import Callable
+from typing import Protocol
+
+from xlabench.backends.cpu import loops
 from xlabench.backends.cpu.host import Host
 from xlabench.backends.cpu.kernel import Kernel
 from xlabench.kernels.task import Task
 
 
+class KernelPlan(Protocol):
+    @property
+    def scratch_bytes(self) -> int: ...
+
+    def kernel(self) -> Kernel: ...
+
+
+_GENERATORS: tuple[Callable[[Task, Host, int], KernelPlan | None], ...] = (loops.plan,)
+"""The first that takes a task writes its kernel."""
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(task: Task, host: Host, threads: int) -> KernelPlan | None:
+    return next(filter(None, (plan(task, host, threads) for plan in _GENERATORS)), None)
+
+
 def generate(task: Task, host: Host, threads: int) -> Kernel | None:
     """The task's kernel, with symbols named after its key, or None where it must go to the evaluator."""
-    return None
+    plan = _plan(task, host, threads)
+    return plan and plan.kernel()
 
 
 def scratch_bytes(task: Task, host: Host, threads: int) -> int:
     """What the task's kernel needs, without writing its code."""
-    return 0
+    plan = _plan(task, host, threads)
+    return plan.scratch_bytes if plan else 0

@@ -1,0 +1,32 @@
+"""The generator for everything that is loops over elements: fusions, data movement, reductions and scatters."""
+
+from dataclasses import dataclass
+
+from xlabench.backends.cpu.host import Host
+from xlabench.backends.cpu.kernel import Kernel
+from xlabench.backends.cpu.llvm import Unit
+from xlabench.backends.cpu.loops.nest import write_stage
+from xlabench.backends.cpu.loops.schedule import Schedule, schedules
+from xlabench.kernels.lowering import lower
+from xlabench.kernels.task import Task
+
+
+@dataclass(frozen=True)
+class LoopPlan:
+    name: str
+    host: Host
+    schedules: list[Schedule]
+    scratch_bytes: int
+
+    def kernel(self) -> Kernel:
+        unit = Unit()
+        stages = [write_stage(unit, f"{self.name}_{n}", each, self.host) for n, each in enumerate(self.schedules)]
+        return Kernel(str(unit), tuple(stages), self.scratch_bytes)
+
+
+def plan(task: Task, host: Host, threads: int) -> LoopPlan | None:
+    program = lower(task)
+    if program is None:
+        return None
+    planned = schedules(program, host, threads)
+    return LoopPlan(f"loops_{task.key}{'_in_place' * task.in_place}", host, planned, program.scratch_bytes)

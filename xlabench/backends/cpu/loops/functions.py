@@ -1,0 +1,185 @@
+"""Math functions. The common ones on f32 are inline vector code within 4 ulp; the rest call the C library.
+
+The coefficients are minimax fits, lowest power first, each good to a quarter of an ulp on the range named.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from xlabench.backends.cpu.host import Host
+from xlabench.backends.cpu.llvm import F32, F64, I1, I16, I32, Function, Val, const, mangled, vector
+
+# (expm1(r) - r) / r^2 for |r| <= ln(2) / 2
+_EXP = (0.49999997, 0.16666543, 0.0416672, 0.00836658, 0.0013882507)
+# (log1p(f) - f + f^2 / 2) / f^3 for 1 + f within a factor sqrt(2) of 1
+_LOG = (0.3333333, -0.25000823, 0.20001227, -0.16623357, 0.14201762, -0.13160194, 0.1276155, -0.0763443)
+# erf(x) / x - 1 in x^2 for |x| <= 0.9, and log(erfc(x)) for 0.9 <= x <= 4
+_ERF_NEAR = (0.12837915, -0.37612534, 0.1128223, -0.026781958, 0.005016228, -0.00061112916)
+_ERF_FAR = (1.01732774e-4, -1.1291686, -0.63403195, -0.10754986, 0.024667395, -4.0089176e-3, 4.033265e-4, -1.8631355e-5)
+# (sin(r) / r - 1) / r^2 and (cos(r) - 1) / r^2 in r^2, for |r| <= pi / 4
+_SIN = (-0.16666655, 0.008332173, -0.00019516655)
+_COS = (-0.5, 0.041666623, -0.0013886755, 2.4389634e-05)
+
+# Each constant in two parts, the first with so few bits that its multiples are exact.
+_LN2_HIGH = round(math.log(2) * 512) / 512
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_HALF_PI_HIGH = math.floor(math.pi * 2**31) / 2**32
+_HALF_PI_LOW = math.pi / 2 - _HALF_PI_HIGH + math.cos(math.pi / 2)
+
+_C_NAMES = {
+    "cosine": "cos",
+    "exponential": "exp",
+    "exponential-minus-one": "expm1",
+    "log-plus-one": "log1p",
+    "power": "pow",
+    "sine": "sin",
+}
+
+
+class Functions:
+    def __init__(self, function: Function, host: Host) -> None:
+        self.f, self.host = function, host
+        self._inline: dict[str, Callable[[Val], Val]] = {
+            "exponential": self._exp,
+            "exponential-minus-one": self._expm1,
+            "log": self._log,
+            "log-plus-one": self._log1p,
+            "tanh": self._tanh,
+            "erf": self._erf,
+        }
+
+    def emit(self, opcode: str, x: Val, *rest: Val) -> Val:
+        f = self.f
+        if opcode == "rsqrt":
+            return f.binary("fdiv", const(x.type, 1), f.intrinsic("sqrt", x))
+        if opcode == "logistic":
+            small = self.emit("exponential", f.op(x.type, f"fneg {f.intrinsic('fabs', x)}"))
+            return f.binary("fdiv", f.select(f.compare("olt", x, 0), small, 1), f.binary("fadd", small, 1))
+        if x.element == F32 and opcode in self._inline:
+            return self._inline[opcode](x)
+        if x.element == F32 and opcode in ("sine", "cosine", "tan"):
+            return self._trigonometric(opcode, x)
+        return self._from_library(opcode, x, *rest)
+
+    def _from_library(self, opcode: str, *operands: Val) -> Val:
+        f, x = self.f, operands[0]
+
+        def call(scalars: Sequence[Val]) -> Val:
+            wide = [f.cast("fpext", scalar, F64) for scalar in scalars]
+            return f.cast("fptrunc", f.call(F64, _C_NAMES.get(opcode, opcode), *wide), x.element)
+
+        if not x.lanes:
+            return call(operands)
+        slots = [f.stack(8 * x.lanes) for _ in operands]
+        for operand, slot in zip(operands, slots):
+            f.store(operand, slot)
+        with f.loop(0, x.lanes) as lane:
+            pointers = [f.address(x.element, slot, lane.index) for slot in slots]
+            f.store(call([f.load(x.element, pointer) for pointer in pointers]), pointers[0])
+        return f.load(x.type, slots[0])
+
+    def _fma(self, a: Val, b: Val | float, c: Val | float) -> Val:
+        return self.f.intrinsic("fmuladd", a, b, c)
+
+    def _polynomial(self, x: Val, coefficients: Sequence[float]) -> Val:
+        total = const(x.type, coefficients[-1])
+        for coefficient in coefficients[-2::-1]:
+            total = self._fma(total, x, coefficient)
+        return total
+
+    def _at_most(self, x: Val, limit: float) -> Val:
+        """NaN stays."""
+        return self.f.select(self.f.compare("ogt", x, limit), const(x.type, limit), x)
+
+    def _reduced(self, x: Val) -> tuple[Val, Val, Val]:
+        """(n, the integer n in the low bits, expm1(x - n ln 2)) for the nearest n."""
+        f = self.f
+        shifted = self._fma(x, math.log2(math.e), 1.5 * 2**23)
+        n = f.binary("fsub", shifted, 1.5 * 2**23)
+        r = self._fma(n, -_LN2_LOW, self._fma(n, -_LN2_HIGH, x))
+        return n, f.cast("bitcast", shifted, I32), self._fma(f.binary("fmul", r, r), self._polynomial(r, _EXP), r)
+
+    def _two_to(self, n: Val, plus: int = 0) -> Val:
+        return self.f.cast("bitcast", self.f.binary("add", self.f.binary("shl", n, 23), 127 + plus << 23), F32)
+
+    def _exp(self, x: Val) -> Val:
+        f = self.f
+        # Some processors are very slow to underflow, which masked logits would do all the time.
+        vanishes = f.compare("olt", x, -104)
+        n, bits, small = self._reduced(f.select(vanishes, const(x.type, 0), self._at_most(x, 89)))
+        result = f.binary("fadd", small, 1)
+        if x.lanes == 16 and self.host.vector_bytes == 64:
+            name = "llvm.x86.avx512.mask.scalef.ps.512"
+            result = f.call(x.type, name, result, n, result, const(I16, -1), const(I32, 4))
+        else:  # In two steps, since 2^n alone may be out of range.
+            whole = f.binary("sub", bits, 0x4B400000)
+            half = f.binary("ashr", whole, 1)
+            result = f.binary(
+                "fmul", f.binary("fmul", result, self._two_to(half)), self._two_to(f.binary("sub", whole, half))
+            )
+        return f.select(vanishes, const(x.type, 0), result)
+
+    def _expm1(self, x: Val) -> Val:
+        f = self.f
+        n, bits, small = self._reduced(f.select(f.compare("olt", x, -20), const(x.type, -20), self._at_most(x, 89)))
+        scale = self._two_to(bits, -1)
+        large = f.binary("fmul", self._fma(scale, small, f.binary("fsub", scale, 0.5)), 2)
+        return f.intrinsic("copysign", f.select(f.compare("oeq", n, 0), small, large), x)
+
+    def _tanh(self, x: Val) -> Val:
+        f = self.f
+        size = self._at_most(f.intrinsic("fabs", x), 10)
+        _, bits, small = self._reduced(f.binary("fadd", size, size))
+        scale = self._two_to(bits)
+        grown = self._fma(scale, small, f.binary("fsub", scale, 1))
+        return f.intrinsic("copysign", f.binary("fdiv", grown, f.binary("fadd", grown, 2)), x)
+
+    def _log(self, x: Val) -> Val:
+        f, root_half = self.f, 0x3F3504F3
+        subnormal = f.compare("olt", x, 2.0**-126)
+        bits = f.binary("sub", f.cast("bitcast", f.select(subnormal, f.binary("fmul", x, 2**23), x), I32), root_half)
+        n = f.cast("sitofp", f.binary("ashr", bits, 23), F32)
+        n = f.select(subnormal, f.binary("fsub", n, 23), n)
+        r = f.binary("fsub", f.cast("bitcast", f.binary("add", f.binary("and", bits, 2**23 - 1), root_half), F32), 1)
+        tail = f.binary("fmul", f.binary("fmul", r, r), self._polynomial(r, (-0.5, *_LOG)))
+        result = self._fma(n, _LN2_HIGH, f.binary("fadd", self._fma(n, _LN2_LOW, tail), r))
+        result = f.select(f.compare("oeq", x, math.inf), x, result)
+        result = f.select(f.compare("oeq", x, 0), const(x.type, -math.inf), result)
+        return f.select(f.compare("oge", x, 0), result, math.nan)
+
+    def _log1p(self, x: Val) -> Val:
+        f = self.f
+        rounded = f.binary("fadd", x, 1)
+        lost = f.binary("fdiv", f.binary("fsub", x, f.binary("fsub", rounded, 1)), rounded)
+        result = f.binary("fadd", self._log(rounded), f.select(f.compare("ord", lost, 0), lost, 0))
+        return f.select(f.compare("oeq", x, 0), x, result)
+
+    def _erf(self, x: Val) -> Val:
+        f = self.f
+        size = self._at_most(f.intrinsic("fabs", x), 4)
+        near = self._fma(size, self._polynomial(f.binary("fmul", size, size), _ERF_NEAR), size)
+        _, bits, small = self._reduced(self._polynomial(size, _ERF_FAR))
+        far = f.binary("fsub", const(x.type, 1), f.binary("fmul", f.binary("fadd", small, 1), self._two_to(bits)))
+        return f.intrinsic("copysign", f.select(f.compare("ogt", size, 0.9), far, near), x)
+
+    def _trigonometric(self, opcode: str, x: Val) -> Val:
+        f, wide = self.f, self.f.cast("fpext", x, F64)
+        shifted = self._fma(wide, 2 / math.pi, 1.5 * 2**52)
+        n = f.binary("fsub", shifted, 1.5 * 2**52)
+        r = f.cast("fptrunc", self._fma(n, -_HALF_PI_LOW, self._fma(n, -_HALF_PI_HIGH, wide)), F32)
+        quadrant = f.binary("add", f.cast("trunc", f.cast("bitcast", shifted, "i64"), I32), int(opcode == "cosine"))
+        square, odd = f.binary("fmul", r, r), f.cast("trunc", quadrant, I1)
+        sine = f.intrinsic("copysign", self._fma(f.binary("fmul", r, square), self._polynomial(square, _SIN), r), r)
+        cosine = self._polynomial(square, (1, *_COS))
+        if opcode == "tan":
+            result = f.binary("fdiv", f.select(odd, cosine, sine), f.select(odd, f.op(x.type, f"fneg {sine}"), cosine))
+        else:
+            sign = f.binary("shl", f.binary("lshr", quadrant, 1), 31)
+            result = f.cast("bitcast", f.binary("xor", f.cast("bitcast", f.select(odd, cosine, sine), I32), sign), F32)
+        slot, huge = f.stack(4 * max(x.lanes, 1)), f.compare("ugt", f.intrinsic("fabs", x), 2**20)
+        f.store(result, slot)
+        with f.when(f.call(I1, f"llvm.vector.reduce.or.{mangled(vector(I1, x.lanes))}", huge) if x.lanes else huge):
+            f.store(f.select(huge, self._from_library(opcode, x), result), slot)
+        return f.load(x.type, slot)

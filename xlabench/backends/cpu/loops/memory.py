@@ -1,0 +1,127 @@
+"""Loads and stores: one vector where the lanes are neighbours in memory, and a gather or scatter otherwise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from xlabench.backends.cpu.host import Host
+from xlabench.backends.cpu.llvm import I1, I8, I32, PTR, Function, Val, const_vector, vector
+from xlabench.backends.cpu.loops.conversions import memory_type
+from xlabench.backends.cpu.loops.emitter import Emitter
+from xlabench.kernels.expr import Buffer, Expr
+from xlabench.kernels.index import Index
+from xlabench.kernels.program import Store
+
+MAX_SHUFFLED_STRIDE = 4
+"""Up to this stride, loading every element and dropping some beats a gather."""
+
+
+class MemoryEmitter(Emitter):
+    def __init__(self, function: Function, host: Host, roots: Iterable[Expr], buffers: Callable[[int], Val]) -> None:
+        """`buffers` gives the pointer in each of the kernel's slots."""
+        super().__init__(function, host, roots)
+        self._buffers = buffers
+        self.staged: dict[Expr, Callable[[], Val]] = {}
+        """Values that are at hand on the stack, with the means to read each."""
+
+    def needs(self, expr: Expr) -> Sequence[Expr]:
+        return () if expr in self.staged else super().needs(expr)
+
+    def compute(self, expr: Expr) -> Val:
+        if expr in self.staged:
+            return self.staged[expr]()
+        if not expr.is_access:
+            return super().compute(expr)
+        value = self._load(expr.buffer, expr.index)
+        return self.f.compare("ne", value, 0) if expr.type == "pred" else value
+
+    def base(self, buffer: Buffer) -> Val:
+        def compute() -> Val:
+            if buffer.table is None:
+                return self.f.address(I8, self._buffers(buffer.slot), buffer.byte_offset)
+            name, text = f"@table{len(self.f.unit.globals)}", "\\" + buffer.table.hex("\\")
+            self.f.unit.globals[name] = f'{name} = private constant [{len(buffer.table)} x i8] c"{text}", align 16'
+            return Val(PTR, name)
+
+        return self.hoisted(buffer, frozenset(), compute)
+
+    def inside(self, buffer: Buffer, first: Val, lanes: int) -> Val:
+        """Which of some neighbouring elements are in the buffer."""
+        f = self.f
+        if buffer.size >= 1 << 30:
+            return f.compare(
+                "ult", f.binary("add", f.splat(first, lanes), const_vector(first.type, range(lanes))), buffer.size
+            )
+        near = f.cast("trunc", f.intrinsic("smin", f.intrinsic("smax", first, -lanes), buffer.size), I32)
+        return f.compare("ult", f.binary("add", f.splat(near, lanes), const_vector(I32, range(lanes))), buffer.size)
+
+    def _load(self, buffer: Buffer, offset: Index) -> Val:
+        f, element, base = self.f, memory_type(buffer.type), self.base(buffer)
+        checked = offset.low < 0 or offset.high >= buffer.size
+        scope = self.vector_scope(offset.free)
+        if scope is None or scope.vector is None:
+            at = self.first_lane(offset)
+            return f.load(
+                element, f.address(element, base, f.select(f.compare("ult", at, buffer.size), at, 0) if checked else at)
+            )
+        lanes, stride = scope.lanes, offset.stride(scope.vector)
+        if stride is None or abs(stride) > MAX_SHUFFLED_STRIDE:
+            offsets = self.index(offset)
+            mask = self._both(scope.mask, f.compare("ult", offsets, buffer.size) if checked else None)
+            return f.load(vector(element, lanes), f.address(element, base, offsets), mask)
+        if stride == 1:
+            first = self.first_lane(offset)
+            mask = self.inside(buffer, first, lanes) if checked else scope.mask
+            return f.load(vector(element, lanes), f.address(element, base, first), mask)
+        span = lanes << (abs(stride) - 1).bit_length()
+        start = 0 if stride > 0 else span - 1
+        first, spill = self.first_lane(offset - start), span - 1 - (lanes - 1) * abs(stride)
+        safe = (
+            scope.mask is None
+            and offset.low - spill * (stride < 0) >= 0
+            and offset.high + spill * (stride > 0) < buffer.size
+        )
+        wide = f.load(
+            vector(element, span), f.address(element, base, first), None if safe else self.inside(buffer, first, span)
+        )
+        return f.shuffle(wide, None, [start + lane * stride for lane in range(lanes)])
+
+    def store_all(self, stores: Sequence[Store]) -> None:
+        """Every value is computed before any is stored, since an output may be an input's buffer."""
+        for store in stores:
+            for expr in store.inputs:
+                self.value(expr)
+        for store in stores:
+            self._store(store)
+
+    def _store(self, store: Store) -> None:
+        f, element, base = self.f, memory_type(store.buffer.type), self.base(store.buffer)
+        scope = self.vector_scope(frozenset(store.variables))
+        lanes = scope.lanes if scope else 0
+        value = f.cast("zext", self.spread(store.value, lanes), element)
+        guard = store.guard and self.value(store.guard)
+        mask = self._both(scope and scope.mask, guard if guard and guard.lanes else None)
+        stride = store.offset.stride(scope.vector) if scope and scope.vector else 1
+        if stride == -1:
+            backwards = range(lanes)[::-1]
+            value, mask = f.shuffle(value, None, backwards), mask and f.shuffle(mask, None, backwards)
+            at = self.first_lane(store.offset - (lanes - 1))
+        elif stride and 1 < stride <= MAX_SHUFFLED_STRIDE and self.host.vector_bytes == 64:
+            picks = [
+                n // stride if n % stride == 0 and n < lanes * stride else lanes
+                for n in range(lanes << (stride - 1).bit_length())
+            ]
+            none, every = (const_vector(I1, [bit] * lanes) for bit in (0, 1))
+            value, mask = f.shuffle(value, None, picks), f.shuffle(mask or every, none, picks)
+            at = self.first_lane(store.offset)
+        else:
+            at = self.first_lane(store.offset) if stride == 1 else self.index(store.offset)
+        pointer = f.address(element, base, at)
+        if guard is None or guard.lanes:
+            f.store(value, pointer, mask)
+            return
+        with f.when(guard):
+            f.store(value, pointer, mask)
+
+    def _both(self, a: Val | None, b: Val | None) -> Val | None:
+        return self.f.binary("and", a, b) if a and b else a or b

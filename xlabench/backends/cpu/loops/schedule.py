@@ -1,0 +1,131 @@
+"""Decides each stage's loop order, its vector variable, and how threads share it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xlabench.backends.cpu.host import Host
+from xlabench.backends.cpu.loops.costs import Costs
+from xlabench.backends.cpu.loops.memory import MAX_SHUFFLED_STRIDE
+from xlabench.backends.cpu.loops.reductions import registers_for
+from xlabench.kernels import staging
+from xlabench.kernels.expr import Expr, reachable
+from xlabench.kernels.index import Var
+from xlabench.kernels.program import Program, Stage, trips
+
+TILE = 64
+"""Elements along each side of the block that a transposed operand is staged in."""
+_MOST_TILES = 3
+_WORTH_A_THREAD = 20_000
+"""Instructions, a few microseconds' worth."""
+_ITEMS_PER_THREAD = 32
+_LONGEST_RUN, _MOST_PARTIALS = 256, 1 << 16
+"""Elements that one accumulator takes before its error grows, and partial results that scratch may hold."""
+
+
+@dataclass
+class Schedule:
+    stage: Stage
+    blocks: dict[Var, int]
+    """The variables that items divide up, outermost first, each with how much of it an item covers."""
+    loops: list[Var]
+    """The loops inside an item, outermost first."""
+    vector: Var | None
+    lanes: int
+    tiles: list[Expr]
+    """Loads that are contiguous along the last loop but one, and so are transposed on the stack."""
+    parallel: bool
+
+    @property
+    def block_count(self) -> int:
+        return trips(Var(-(-var.size // block), 0) for var, block in self.blocks.items())
+
+
+def schedules(program: Program, host: Host, threads: int) -> list[Schedule]:
+    done, pending = [], program.stages[::-1]
+    while pending:
+        stage = pending.pop()
+        costs = Costs(host, stage.roots)
+        cost, vector = _best_vector(stage, costs)
+        if parts := _in_two(program, stage, costs, vector, cost, threads):
+            pending += reversed([each for part in parts for each in staging.without_repeats(program, part)])
+        else:
+            done.append(_schedule(stage, costs, vector, threads if cost > _WORTH_A_THREAD else 1))
+    return done
+
+
+def _best_vector(stage: Stage, costs: Costs) -> tuple[float, Var | None]:
+    def cost(var: Var | None) -> float:
+        stores = sum(costs.access(store.offset, var) for store in stage.stores)
+        return costs.total(stage.roots, var, _tiles(stage, var, costs)[1]) + 1.5 * stores
+
+    options = [*(var for var in reversed(stage.variables) if var not in stage.ordered), None]
+    return min(((cost(var), var) for var in options), key=lambda pair: pair[0])
+
+
+def _tiles(stage: Stage, vector: Var | None, costs: Costs) -> tuple[Var | None, list[Expr]]:
+    """Loads that would be gathers along the vector variable, and another variable along which they are not."""
+    if vector is None or stage.ordered or stage.reductions or vector.size < costs.width // 2:
+        return None, []
+    strided = [
+        expr
+        for expr in reachable(stage.roots)
+        if expr.op == "load" and not expr.inputs and abs(expr.index.stride(vector) or 0) > MAX_SHUFFLED_STRIDE
+    ]
+    for across in stage.variables:
+        tiles = [expr for expr in strided if expr.index.stride(across) == 1]
+        if tiles and across.size >= costs.width // 2:
+            return across, tiles[:_MOST_TILES]
+    return None, []
+
+
+def _in_two(
+    program: Program, stage: Stage, costs: Costs, vector: Var | None, cost: float, threads: int
+) -> tuple[Stage, Stage] | None:
+    """Give reductions a stage of their own where they are too long for one accumulator or too few to share out."""
+    rows = stage.rows
+    too_few = cost > 4 * _WORTH_A_THREAD and costs.steps(rows, vector) < 2 * threads and threads > 1
+    for group in staging.siblings(stage.reductions):
+        first, length = group[0], trips(group[0].bound)
+        run = length if vector in rows or costs.best(first)[1] is None else length // (4 * costs.width)
+        if not (too_few or run > 2 * _LONGEST_RUN):
+            continue
+        if len(stage.variables) > len(rows):
+            return staging.hoisted(program, stage, group)
+        var = max(first.bound, key=lambda var: var.size)
+        parts = min(max(run // _LONGEST_RUN, 8 * threads), _MOST_PARTIALS // trips(rows), var.size // 2, length // 64)
+        if first.combiner.identity is not None and parts > 1:
+            return staging.split(program, stage, group, var, _chunk(var.size, parts))
+    return None
+
+
+def _chunk(size: int, parts: int) -> int:
+    """About a part's length, and if possible a divisor, which needs no check at the end."""
+    wanted = -(-size // parts)
+    near = range(wanted, min(2 * wanted, size // 2, wanted + 4096) + 1)
+    return max((n for n in near if size % n == 0), key=lambda n: (min(n & -n, 64), -n), default=wanted)
+
+
+def _schedule(stage: Stage, costs: Costs, vector: Var | None, threads: int) -> Schedule:
+    rows = stage.rows if stage.reductions else frozenset(stage.variables).difference(stage.ordered)
+    across, tiles = _tiles(stage, vector, costs)
+    shared = sorted((var for var in stage.variables if var in rows), key=lambda var: (var == vector, var == across))
+    inner = sorted((var for var in stage.variables if var not in rows), key=lambda var: var == vector)
+    lanes = costs.lanes(vector) if vector else 0
+    if vector in rows and vector and stage.reductions:
+        lanes = costs.lanes(vector, registers_for(stage.roots, [vector]))
+    if across and vector:
+        blocks = dict.fromkeys(shared, 1) | {across: TILE, vector: TILE}
+        return Schedule(stage, blocks, [across, vector], vector, lanes, tiles, threads > 1)
+
+    blocks, wanted = {}, 1 if threads == 1 else threads if stage.ordered else threads * _ITEMS_PER_THREAD
+    for var in shared:
+        if wanted > 1:
+            step = lanes if var == vector else 1
+            blocks[var] = max(var.size // step // wanted, 1) * step
+            wanted = -(-wanted // -(-var.size // blocks[var]))
+    if stage.ordered:  # They go just outside the vector loop, whose lanes they then share.
+        loops = [*(var for var in shared if var != vector), *stage.ordered, *filter(None, [vector])]
+    else:
+        loops = shared + inner
+    return Schedule(stage, blocks, [var for var in loops if blocks.get(var) != 1], vector, lanes, [], bool(blocks))

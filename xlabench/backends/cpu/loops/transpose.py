@@ -1,0 +1,60 @@
+"""Stages a block of an operand on the stack, transposed, so that the loops over it read whole vectors."""
+
+from collections.abc import Mapping
+
+from xlabench.backends.cpu.llvm import Function, Val, vector
+from xlabench.backends.cpu.loops.conversions import memory_type
+from xlabench.backends.cpu.loops.emitter import Scope
+from xlabench.backends.cpu.loops.memory import MemoryEmitter
+from xlabench.backends.cpu.loops.schedule import TILE
+from xlabench.kernels.expr import Expr
+from xlabench.kernels.index import Var
+
+
+def transposed(f: Function, rows: list[Val]) -> list[Val]:
+    """A square of vectors, by interleaving its two halves as often as a lane's number has bits."""
+    n = len(rows)
+    low = [lane // 2 + n * (lane % 2) for lane in range(n)]
+    high = [lane + n // 2 for lane in low]
+    for _ in range(n.bit_length() - 1):
+        rows = [f.shuffle(rows[i], rows[i + n // 2], picks) for i in range(n // 2) for picks in (low, high)]
+    return rows
+
+
+def stage_tile(
+    emitter: MemoryEmitter, load: Expr, across: Var, along: Var, ranges: Mapping[Var, tuple[Val, Val]]
+) -> None:
+    """The load is contiguous `across`, and will be read in vectors `along` the other variable."""
+    f, buffer, element = emitter.f, load.buffer, memory_type(load.type)
+    side = min(emitter.host.vector_bytes // max(load.type.byte_size, 4), 16)
+    tile, base, stride = f.stack(TILE * TILE * load.type.byte_size), emitter.base(buffer), load.index.terms[along]
+    checked = across.size % side or along.size % side or load.index.low < 0 or load.index.high >= buffer.size
+
+    def slot(row: Val, column: Val) -> Val:
+        row, column = f.binary("sub", row, ranges[across][0]), f.binary("sub", column, ranges[along][0])
+        return f.address(element, tile, f.binary("add", f.binary("mul", row, TILE), column))
+
+    with f.loop(*ranges[along], side) as columns, f.loop(*ranges[across], side) as rows:
+        with emitter.scope(Scope(f.block, {along: columns.index, across: rows.index})):
+            corner = emitter.first_lane(load.index)
+        starts = [f.binary("add", corner, n * stride) for n in range(side)]
+        square = [
+            f.load(
+                vector(element, side),
+                f.address(element, base, start),
+                emitter.inside(buffer, start, side) if checked else None,
+            )
+            for start in starts
+        ]
+        target = slot(rows.index, columns.index)
+        for n, row in enumerate(transposed(f, square)):
+            f.store(row, f.address(element, target, n * TILE))
+
+    def read() -> Val:
+        inner = emitter.binder(along)
+        value = f.load(
+            vector(element, inner.lanes), slot(emitter.binder(across).variables[across], inner.variables[along])
+        )
+        return f.compare("ne", value, 0) if load.type == "pred" else value
+
+    emitter.staged[load] = read
