@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -25,6 +26,9 @@ class ModuleEditor:
         self._editors: dict[str, Editor] = {}
         self._namer = Namer(self.bodies)
         self._added_with_effects: set[str] = set()
+        self._calls: Counter[str] | None = None
+        self.added_calls: Counter[str] = Counter()
+        """How many callers each computation has gained."""
 
     @property
     def step(self) -> Step:
@@ -66,9 +70,18 @@ class ModuleEditor:
         """Add a computation, under another name if its own is taken."""
         name = self._namer.fresh(body.name)
         self.bodies[name] = body if name == body.name else replace(body, name=name)
+        self.added_calls.update(each for node in body.nodes for each in node.callees)
         if any(map(self.has_side_effect, body.nodes)):
             self._added_with_effects.add(name)
         return name
+
+    def unshared(self, name: str) -> Editor:
+        """An editor of a computation for one of its callers alone: of a copy, if there are others."""
+        if self._calls is None:
+            bodies = self.module.bodies.values()
+            self._calls = Counter(each for body in bodies if body.callees for n in body.nodes for each in n.callees)
+        is_shared = self._calls[name] + self.added_calls[name] > 1
+        return self.edit(self.add_body(self.commit(name)) if is_shared else name)
 
     def finish(self) -> Module:
         """The edited module, less the computations that lost their last caller; the same object if nothing changed."""
@@ -198,11 +211,15 @@ class Editor:
             raise ShapeError(f"cannot replace %{old.name} of {old.shape} with %{new.name} of {new.shape}")
         if old.shape != new.shape:
             self._shield_bitcasts(old, new)
-        for user in list(self._users[old.name]):
-            if user != new.name and user not in except_in:
+        self.redirect([user for user in self._users[old.name] if user != new.name and user not in except_in], old, new)
+
+    def redirect(self, users: Sequence[str], old: Node, new: Node) -> None:
+        """Make some users of one instruction, and the root, use another, whatever its shape."""
+        if old.name != new.name:
+            for user in users:
                 self.replace_operand(user, old.name, new.name)
-        if self.root == old.name:
-            self.set_root(new)
+            if self.root == old.name:
+                self.set_root(new)
 
     def replace(self, old: Node, new: Node, *, except_in: Collection[str] = ()) -> None:
         """Put one instruction in another's place, control edges included, and drop what only the old one used."""
@@ -267,6 +284,8 @@ class Editor:
 
     def _insert(self, node: Node, at: Node | None) -> Node:
         last = len(self._position)
+        if node.attrs and (callees := node.callees):
+            self.owner.added_calls.update(callees)
         self._position[node.name] = self._position.get(at.name, last) if at else last
         self.nodes[node.name], self._users[node.name] = node, {}
         self._link(node)

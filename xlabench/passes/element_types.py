@@ -4,11 +4,19 @@ import functools
 import math
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from xlabench.core import ElementType
+from xlabench.core import ElementType, Error
 from xlabench.ops.numeric import convert
 
 _SIGNIFICAND_BITS = {"bf16": 8, "f16": 11, "f32": 24, "f64": 53}
+
+
+def narrow_float(spec: DTypeLike) -> ElementType:
+    element_type = ElementType.of(spec)
+    if not element_type.is_float or element_type.bits >= 32:
+        raise Error(f"expected a float type narrower than f32, such as bf16, f16 or f8e4m3fn, not {element_type}")
+    return element_type
 
 
 def bounds(element_type: ElementType) -> tuple[float, float]:

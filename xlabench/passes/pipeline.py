@@ -8,11 +8,16 @@ from xlabench.core import Error, Shape, did_you_mean
 from xlabench.ir import Module, verify
 from xlabench.passes.algebraic_simplifier import AlgebraicSimplifier
 from xlabench.passes.base import REGISTRY, Pass, spelling
+from xlabench.passes.batch_norm_expander import BatchNormExpander
 from xlabench.passes.call_inliner import CallInliner
+from xlabench.passes.code_motion import WhileLoopInvariantCodeMotion
+from xlabench.passes.conditional_simplifier import ConditionalSimplifier
 from xlabench.passes.constant_folding import ConstantFolding
 from xlabench.passes.cse import CSE
 from xlabench.passes.dce import DCE
+from xlabench.passes.transpose_folding import TransposeFolding
 from xlabench.passes.tuple_simplifier import TupleSimplifier
+from xlabench.passes.while_simplifier import WhileLoopSimplifier
 
 PassSpec = str | Pass | type[Pass]
 
@@ -25,7 +30,19 @@ def default_passes(target: str = "cpu") -> list[Pass]:
     """The pipeline that `optimize` and `compile` run for a target. No name occurs twice."""
     if target not in ("cpu", "gpu"):
         raise Error(f"the target is 'cpu' or 'gpu', not {target!r}")
-    return [CallInliner(), TupleSimplifier(), AlgebraicSimplifier(), ConstantFolding(), CSE(), DCE()]
+    return [
+        CallInliner(),
+        BatchNormExpander(),
+        TupleSimplifier(),
+        WhileLoopSimplifier(),
+        AlgebraicSimplifier(),
+        ConstantFolding(),
+        ConditionalSimplifier(),
+        TransposeFolding(),
+        WhileLoopInvariantCodeMotion(),
+        CSE(),
+        DCE(),
+    ]
 
 
 def resolve(passes: Iterable[PassSpec] | PassSpec | None, target: str = "cpu") -> list[Pass]:

@@ -12,7 +12,9 @@ from xlabench.ir import Body, Editor, Node
 from xlabench.ops import OPS, Site, find_op
 
 OPAQUE = "opaque"
-_CHANGES_TYPE = frozenset({"convert", "bitcast-convert", "bitcast", "dot", "convolution", "custom-call"})
+_CHANGES_TYPE = frozenset(
+    {"convert", "bitcast-convert", "bitcast", "dot", "convolution", "custom-call", "batch-norm-inference"}
+)
 _REPEATS = frozenset({"broadcast", "reshape"})
 
 
@@ -73,8 +75,9 @@ class Term:
         return terms[terms.editor.nodes[self.name].operands[0]]
 
     @property
-    def users(self) -> list[Term]:
-        return [self._terms[name] for name in self._terms.editor.users(self.name)]
+    def has_one_use(self) -> bool:
+        editor = self._terms.editor
+        return len(editor.users(self.name)) + (editor.root == self.name) == 1
 
     @property
     def editor(self) -> Editor:

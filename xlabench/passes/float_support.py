@@ -1,0 +1,51 @@
+"""What a device can do in a narrow float type."""
+
+from dataclasses import dataclass
+
+from xlabench.ir import Instruction
+from xlabench.ops import Trait
+
+
+class FloatSupport:
+    """Subclass this to describe a device. By default it can do nothing in the narrow type."""
+
+    def supports_operand(self, instruction: Instruction, index: int) -> bool:
+        """Whether this operand may be narrow."""
+        return False
+
+    def supports_output(self, instruction: Instruction) -> bool:
+        """Whether the result may be narrow."""
+        return False
+
+    def supports_mixed_precision(self, instruction: Instruction) -> bool:
+        """Whether narrow and wide floats may meet in one instruction."""
+        return False
+
+
+@dataclass(frozen=True)
+class CpuFloatSupport(FloatSupport):
+    """A processor that moves and selects narrow floats, but has no arithmetic on them."""
+
+    def supports_operand(self, instruction: Instruction, index: int) -> bool:
+        return self.supports_output(instruction)
+
+    def supports_output(self, instruction: Instruction) -> bool:
+        return instruction.node.has(Trait.MOVES_DATA) or instruction.opcode == "select"
+
+
+_CONTRACTIONS = ("dot", "convolution")
+_PACKED_ARITHMETIC = ("add", "subtract", "multiply", "negate", "abs", "maximum", "minimum", "compare")
+
+
+@dataclass(frozen=True)
+class GpuFloatSupport(CpuFloatSupport):
+    """A recent GPU: it also has simple arithmetic on 16-bit floats, and dots and convolutions on any mix of
+    floats."""
+
+    def supports_output(self, instruction: Instruction) -> bool:
+        if instruction.opcode in _PACKED_ARITHMETIC:
+            return all(operand.shape.element_type.bits >= 16 for operand in instruction.operands)
+        return instruction.opcode in _CONTRACTIONS or super().supports_output(instruction)
+
+    def supports_mixed_precision(self, instruction: Instruction) -> bool:
+        return instruction.opcode in _CONTRACTIONS

@@ -1,0 +1,151 @@
+"""What the passes on `while` share: a loop's state as separate elements."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from xlabench.core import Shape
+from xlabench.ir import Body, Editor, Node
+from xlabench.passes.term import rounds_implicitly
+
+
+class Loop:
+    """A `while` whose condition and body only take elements of the state, and whose body ends in a tuple."""
+
+    def __init__(self, editor: Editor, node: Node) -> None:
+        self.editor, self.name = editor, node.name
+        self._private: dict[str, Editor] = {}
+
+    @staticmethod
+    def of(editor: Editor, node: Node) -> Loop | None:
+        if node.opcode != "while" or not node.shape.is_tuple or editor.has_control_edges(node):
+            return None
+        loop = Loop(editor, node)
+        body, condition, root = loop.body, loop.condition, loop.body[loop.body.root]
+        states = (editor[node.operands[0]], root, *body.parameters, *condition.parameters)
+        if root.opcode != "tuple" or not all(state.shape.compatible(node.shape) for state in states):
+            return None
+        if any(leaf.dynamic for _, leaf in node.shape.leaves()):
+            return None
+        if not all(body[name].shape.compatible(shape) for name, shape in zip(root.operands, node.shape.elements)):
+            return None
+        return loop if _takes_elements(body) and _takes_elements(condition) else None
+
+    @property
+    def node(self) -> Node:
+        return self.editor[self.name]
+
+    @property
+    def body(self) -> Body:
+        return self._frozen("body")
+
+    @property
+    def condition(self) -> Body:
+        return self._frozen("condition")
+
+    def _frozen(self, role: str) -> Body:
+        return self.editor.owner.commit(self.node.attrs[role])
+
+    def edit(self, role: str) -> Editor:
+        """An editor of the body or the condition that no other instruction sees."""
+        owner = self.editor.owner
+        if role not in self._private:
+            self._private[role] = owner.unshared(self.node.attrs[role])
+            self.editor.update(self.name, attrs={**self.node.attrs, role: self._private[role].name})
+        return owner.edit(self.node.attrs[role])
+
+    def invariants(self) -> set[int]:
+        """The elements that the body hands on unchanged."""
+        body = self.body
+        taken = elements_taken(body)
+        return {i for i, name in enumerate(body[body.root].operands) if taken.get(name) == i}
+
+    def known_initial(self, index: int) -> Node | None:
+        state = self.editor[self.node.operands[0]]
+        is_plain = state.opcode == "tuple" and not rounds_implicitly(self.editor, state)
+        return self.editor[state.operands[index]] if is_plain else None
+
+    def initial(self, index: int) -> Node:
+        if known := self.known_initial(index):
+            return known
+        state = self.editor[self.node.operands[0]]
+        return self.editor.add("get-tuple-element", [state], {"index": index}, parents=[self.node])
+
+    def restate(self, kept: Sequence[int], added: Mapping[str, Node] = {}) -> None:
+        """Keep some elements of the state, and carry values from outside in the place of some of the body's.
+
+        An element that goes must be invariant or unused after the loop, and unused by what stays inside.
+        """
+        editor, invariants = self.editor, self.invariants()
+        place = {old: new for new, old in enumerate(kept)}
+        extra = [value.shape for value in added.values()]
+        for role in ("body", "condition"):
+            _restate_inside(self.edit(role), place, extra, list(added) if role == "body" else None)
+            self._frozen(role)
+        old, users = self.node, [editor[name] for name in editor.users(self.name)]
+        count = len(old.shape.elements)
+        initial = [self.initial(i) for i in range(count)]
+        state = editor.add(
+            "tuple", [*(initial[i] for i in kept), *added.values()], parents=[editor[old.operands[0]], old]
+        )
+        loop = editor.update(self.name, operands=(state.name,), shape=_restated(old.shape, place, extra), note="")
+
+        def final(i: int, parent: Node) -> Node:
+            if i in invariants:
+                return initial[i]
+            return editor.add("get-tuple-element", [loop], {"index": place[i]}, parents=[parent])
+
+        whole = [user.name for user in users if not takes_element(editor, user)]
+        if whole or editor.root == self.name:
+            editor.redirect(whole, old, editor.add("tuple", [final(i, old) for i in range(count)], parents=[old]))
+        for user in users:
+            if user.name not in whole and (index := user.attrs["index"]) in invariants:
+                editor.replace(user, initial[index], except_in=(self.name,))
+            elif user.name not in whole:
+                editor.update(user.name, attrs={"index": place[index]})
+        editor.remove_dead([*old.operands, *(value.name for value in initial)])
+
+
+def takes_element(editor: Editor, user: Node) -> bool:
+    return user.opcode == "get-tuple-element" and not editor.is_fixed(user) and not rounds_implicitly(editor, user)
+
+
+def elements_taken(body: Body) -> dict[str, int]:
+    """Which element of the state each reader of the parameter takes."""
+    return {name: body[name].attrs["index"] for name in body.users[body.parameters[0].name]}
+
+
+def _takes_elements(body: Body) -> bool:
+    state = body.parameters[0]
+    readers = [body[name] for name in body.users[state.name]]
+    if any(r.opcode != "get-tuple-element" or r.pinned for r in readers):
+        return False
+    edges = {name for node in body.nodes if node.control for name in (node.name, *node.control)}
+    plain = all(r.shape.compatible(state.shape.elements[r.attrs["index"]]) for r in readers)
+    return plain and edges.isdisjoint(r.name for r in readers) and not body.users[body.root]
+
+
+def _restated(shape: Shape, place: Mapping[int, int], extra: Sequence[Shape]) -> Shape:
+    return Shape.tuple_of((*(shape.elements[i] for i in place), *extra))
+
+
+def _restate_inside(
+    editor: Editor, place: Mapping[int, int], extra: Sequence[Shape], replaced: list[str] | None
+) -> None:
+    state = next(node for node in editor if node.opcode == "parameter")
+    readers = list(editor.users(state.name))
+    state = editor.update(state.name, shape=_restated(state.shape, place, extra))
+    if replaced is not None:
+        carried = [
+            editor.add("get-tuple-element", [state], {"index": i}, parents=[editor[name]])
+            for i, name in enumerate(replaced, len(place))
+        ]
+        root = editor[editor.root]
+        operands = (*(root.operands[i] for i in place), *(value.name for value in carried))
+        editor.update(root.name, operands=operands, shape=_restated(root.shape, place, extra))
+        for name, value in zip(replaced, carried):
+            editor.replace_uses(editor[name], value)
+    editor.remove_dead(list(editor.nodes))
+    for name in readers:
+        if name in editor:
+            editor.update(name, attrs={"index": place[editor[name].attrs["index"]]})

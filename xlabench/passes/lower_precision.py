@@ -1,0 +1,98 @@
+from dataclasses import dataclass
+
+from xlabench.core import ElementType
+from xlabench.ir import Editor, Instruction, Module, ModuleEditor, Node
+from xlabench.ir.graph import post_order
+from xlabench.ops import Trait
+from xlabench.passes.base import Pass
+from xlabench.passes.element_types import narrow_float
+from xlabench.passes.retyping import APPLIES_SCALARS, Retyper, converted, swapped, types_in
+
+_F32 = ElementType.F32
+_CARRIERS = frozenset({"reshape", "broadcast", "transpose", "slice"})
+_COMPUTE_NOTHING = _CARRIERS | {"parameter", "constant", "tuple", "get-tuple-element", "opt-barrier"}
+_READ_BITS = frozenset({"bitcast", "bitcast-convert"})
+_TAKE_ANY_FLOAT = APPLIES_SCALARS | {"dot", "convolution", "iota", "topk"}
+
+
+@dataclass(frozen=True)
+class LowerPrecision(Pass):
+    """Runs an f32 program in a narrow type, except for the instructions named in `keep`. A narrow instruction rounds
+    its operands and its result; reshape, broadcast, transpose and slice carry their operand's type. The module's
+    signature stays."""
+
+    name = "lower-precision"
+
+    element_type: str = "bf16"
+    keep: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        keep = [self.keep] if isinstance(self.keep, str | Instruction) else self.keep
+        object.__setattr__(self, "keep", tuple(k.path if isinstance(k, Instruction) else k for k in keep))
+        object.__setattr__(self, "element_type", narrow_float(self.element_type))
+
+    @staticmethod
+    def candidates(module: Module) -> list[Instruction]:
+        """The instructions that become narrow unless they are kept."""
+        found = []
+        for name in _lowered_bodies(module):
+            body = module.bodies[name]
+            for node in body.nodes:
+                shapes = (node.shape, *(body[operand].shape for operand in node.operands))
+                if _computes(node) and _F32 in types_in(*shapes):
+                    found.append(Instruction(module, body, node))
+        return found
+
+    def run(self, edit: ModuleEditor) -> None:
+        module = edit.module
+        narrow = {each.path for each in self.candidates(module)} - {module[name].path for name in self.keep}
+        retyper = Retyper(edit, _F32, ElementType.of(self.element_type))
+        for name in _lowered_bodies(module):
+            editor, widened = edit.edit(name), dict[str, None]()
+            for node in editor:
+                carries_narrow = node.opcode in _CARRIERS and node.operands[0] in widened
+                if not carries_narrow and f"{name}/{node.name}" not in narrow:
+                    continue
+                if _takes_narrow_floats(editor, node):
+                    restored = retyper.retype(editor, node)
+                    if restored.name != node.name:
+                        retyper.twins[name, restored.name], widened[restored.name] = node.name, None
+                else:
+                    _round_around(retyper, editor, node)
+            editor.remove_dead(list(widened))
+            edit.commit(name)
+
+
+def _lowered_bodies(module: Module) -> list[str]:
+    """A reducer or comparator is not among them: it follows the instruction that applies it."""
+
+    def runs(name: str) -> list[str]:
+        return [each for n in module.bodies[name].nodes if not _computes(n) for each in n.callees]
+
+    return post_order([module.entry_name], runs)
+
+
+def _computes(node: Node) -> bool:
+    if node.opcode in _COMPUTE_NOTHING or node.opcode in _READ_BITS or node.op is None:
+        return False
+    if node.callees:
+        return node.opcode in APPLIES_SCALARS or node.opcode == "custom-call"
+    return node.opcode == "rng" or not node.has(Trait.SIDE_EFFECT)
+
+
+def _takes_narrow_floats(editor: Editor, node: Node) -> bool:
+    types = types_in(node.shape, *(operand.shape for operand in editor.operands(node)))
+    is_general = node.has(Trait.ELEMENTWISE | Trait.MOVES_DATA) or node.opcode in _TAKE_ANY_FLOAT
+    return is_general and not any(each.is_complex for each in types)
+
+
+def _round_around(retyper: Retyper, editor: Editor, node: Node) -> None:
+    """Round the operands and the result of an instruction, such as an FFT, that exists only for wide types."""
+
+    def rounded(value: Node) -> Node:
+        narrow = converted(editor, value, swapped(value.shape, retyper.old, retyper.new), parent=node)
+        return converted(editor, narrow, value.shape, parent=node)
+
+    operands, users = tuple(rounded(value).name for value in editor.operands(node)), list(editor.users(node.name))
+    result = rounded(editor.update(node.name, operands=operands, note=f"rounds to {retyper.new}"))
+    editor.redirect(users, node, result)

@@ -1,0 +1,76 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xlabench.ops.attributes import ConvDims
+from xlabench.ops.checks import others
+from xlabench.passes.rewrite import RuleList, RulePass
+from xlabench.passes.term import Term
+
+RULES = RuleList()
+_SIDES = ("lhs", "rhs")
+
+
+def _free(dot: Term, side: str) -> list[int]:
+    rank = dot.operands[_SIDES.index(side)].shape.rank
+    return others(rank, dot[f"{side}_batch_dims"], dot[f"{side}_contracting_dims"])
+
+
+@RULES.on("dot", label="rounding")
+def transposed_dot_operand(x: Term) -> Term | None:
+    """A dot reads through a transpose that keeps its operand's free dimensions in order."""
+    operands = x.operands
+    for i, (side, operand) in enumerate(zip(_SIDES, operands)):
+        if operand.opcode != "transpose":
+            continue
+        order = operand["dimensions"]
+        free = [order[d] for d in _free(x, side)]
+        if free == sorted(free):
+            keys = (f"{side}_batch_dims", f"{side}_contracting_dims")
+            operands[i] = operand.operand
+            return x.with_operands(*operands, **{key: tuple(order[d] for d in x[key]) for key in keys})
+    return None
+
+
+@RULES.on("transpose", label="rounding")
+def transposed_dot(x: Term) -> Term | None:
+    """A transpose that swaps the two sides of a dot's result, and is its only user, swaps its operands instead."""
+    dot = x.operand
+    if dot.opcode != "dot" or not dot.has_one_use:
+        return None
+    batch = len(dot["lhs_batch_dims"])
+    middle = batch + len(_free(dot, "lhs"))
+    if x["dimensions"] != (*range(batch), *range(middle, x.shape.rank), *range(batch, middle)):
+        return None
+    if dot.node.extra("operand_precision") not in (None, "{highest,highest}", "{high,high}"):
+        return None
+    pairs = zip(_SIDES, reversed(_SIDES))
+    numbers = {f"{a}_{kind}_dims": dot[f"{b}_{kind}_dims"] for a, b in pairs for kind in ("batch", "contracting")}
+    return dot.with_operands(*reversed(dot.operands), dimensions=x.dimensions, **numbers)
+
+
+def _relabelled(labels: ConvDims, role: int, order: Sequence[int]) -> ConvDims:
+    """The labels after the input (0), kernel (1) or output (2) has each dimension d moved to `order[d]`."""
+    fields: list[Any] = list(labels)
+    first, second, spatial = fields[3 * role : 3 * role + 3]
+    fields[3 * role : 3 * role + 3] = order[first], order[second], tuple(order[d] for d in spatial)
+    return ConvDims(*fields)
+
+
+@RULES.on("convolution", label="rounding")
+def transposed_convolution_operand(x: Term) -> Term | None:
+    """A convolution reads through a transpose by changing its dimension labels."""
+    operands = x.operands
+    for role, operand in enumerate(operands):
+        if operand.opcode == "transpose":
+            operands[role] = operand.operand
+            return x.with_operands(*operands, dim_labels=_relabelled(x["dim_labels"], role, operand["dimensions"]))
+    return None
+
+
+@dataclass(frozen=True)
+class TransposeFolding(RulePass):
+    """Folds transposes into the dimension numbers of dots and convolutions, which can read any order."""
+
+    name = "transpose-folding"
+    rules = RULES

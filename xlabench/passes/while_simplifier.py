@@ -1,0 +1,102 @@
+from dataclasses import dataclass
+
+from xlabench.analysis.trip_count import trip_count
+from xlabench.ir import Body, Editor, ModuleEditor, Node
+from xlabench.passes.base import Pass
+from xlabench.passes.call_inliner import inline
+from xlabench.passes.loops import Loop, elements_taken, takes_element
+
+
+@dataclass(frozen=True)
+class WhileLoopSimplifier(Pass):
+    """Removes loops that run once or never, moves constants from the state into the body, reads unchanged elements
+    from before the loop, and drops the elements that nothing needs."""
+
+    name = "simplify-while-loops"
+
+    def run(self, edit: ModuleEditor) -> None:
+        for editor in edit.editors(having=("while",)):
+            body = edit.bodies[editor.name]
+            trips = {n.name: trip_count(n, body, edit.bodies) for n in body.nodes if n.opcode == "while"}
+            # Later loops first, so that an earlier one knows which of its results they no longer read.
+            for name in reversed(trips):
+                if name in editor and (loop := Loop.of(editor, editor[name])) and not _unroll(loop, trips[name]):
+                    edit.use_rule("sink-constants")
+                    _sink_constants(loop)
+                    edit.use_rule("drop-unused-state")
+                    drop_unused_state(loop)
+
+
+def _unroll(loop: Loop, trips: int | None) -> bool:
+    editor = loop.editor
+    if trips not in (0, 1) or any(map(editor.owner.has_side_effect, loop.condition.nodes)):
+        return False
+    editor.owner.use_rule("unroll")
+    if trips:
+        inline(editor, loop.node, loop.body)
+    else:
+        editor.replace(loop.node, editor[loop.node.operands[0]])
+    return True
+
+
+def _constant_chain(editor: Editor, node: Node | None) -> list[Node]:
+    """A scalar constant and its broadcasts, innermost first, if that is all that an instruction is."""
+    chain: list[Node] = []
+    while node and not editor.is_fixed(node) and node.opcode in ("constant", "broadcast"):
+        chain.insert(0, node)
+        if node.opcode == "constant":
+            return chain if node.shape.is_array and node.shape.size == 1 else []
+        node = editor[node.operands[0]]
+    return []
+
+
+def _sink_constants(loop: Loop) -> None:
+    chains = {i: _constant_chain(loop.editor, loop.known_initial(i)) for i in loop.invariants()}
+    for role, body in (("body", loop.body), ("condition", loop.condition)):
+        for name, index in elements_taken(body).items():
+            if not chains.get(index) or (role == "body" and body.users[name] == [body.root]):
+                continue
+            editor, made = loop.edit(role), list[Node]()
+            for link in chains[index]:
+                made = [editor.add(link.opcode, made, link.attrs, parents=[editor[name]], shape=link.shape)]
+            root = editor[editor.root]
+            editor.replace_uses(editor[name], made[0])
+            if role == "body":
+                # The element itself stays invariant, so that uses after the loop read it from before.
+                operands = list(editor[root.name].operands)
+                operands[index] = root.operands[index]
+                editor.update(root.name, operands=tuple(operands))
+
+
+def drop_unused_state(loop: Loop) -> None:
+    editor, invariants, count = loop.editor, loop.invariants(), len(loop.node.shape.elements)
+    editor.remove_dead([loop.name, *editor.users(loop.name)])
+    if loop.name not in editor:
+        return
+    users = [editor[name] for name in editor.users(loop.name)]
+    by_element = editor.root != loop.name and all(takes_element(editor, user) for user in users)
+    read_after = {user.attrs["index"] for user in users} if by_element else set(range(count))
+    needed = _needed(editor.owner, loop.condition, [loop.condition.root], set()) | (read_after - invariants)
+    needed = _needed(editor.owner, loop.body, [], needed)
+    if len(needed) < count or (by_element and read_after & invariants):
+        loop.restate(sorted(needed))
+
+
+def _needed(edit: ModuleEditor, body: Body, values: list[str], elements: set[int]) -> set[int]:
+    """The elements that some values, the side effects and the next values of some elements depend on, in any pass."""
+    taken, results = elements_taken(body), body[body.root].operands
+    feeds_back = not values
+    stack = [*values, *(results[i] for i in elements)]
+    stack += [name for n in body.nodes if n.control or edit.has_side_effect(n) for name in (n.name, *n.control)]
+    needed, seen = set(elements), set[str]()
+    while stack:
+        name = stack.pop()
+        if name in seen:
+            continue
+        seen.add(name)
+        if name in taken:
+            needed.add(taken[name])
+            stack += [results[taken[name]]] if feeds_back else []
+        else:
+            stack += body[name].operands
+    return needed
