@@ -17,6 +17,7 @@ from xlabench.passes.float_normalization import (
     SimplifyFPConversions,
 )
 from xlabench.passes.float_support import CpuFloatSupport, FloatSupport, GpuFloatSupport
+from xlabench.passes.layout import LayoutAssignment
 from xlabench.passes.lower_precision import LowerPrecision
 from xlabench.passes.pipeline import default_passes
 from xlabench.passes.rewrite import rule
@@ -39,6 +40,7 @@ __all__ = [
     "FloatNormalization",
     "FloatSupport",
     "GpuFloatSupport",
+    "LayoutAssignment",
     "LowerPrecision",
     "Pass",
     "SimplifyFPConversions",

@@ -14,7 +14,7 @@ class Loop:
 
     def __init__(self, editor: Editor, node: Node) -> None:
         self.editor, self.name = editor, node.name
-        self._private: dict[str, Editor] = {}
+        self._private: set[str] = set()
 
     @staticmethod
     def of(editor: Editor, node: Node) -> Loop | None:
@@ -50,8 +50,8 @@ class Loop:
         """An editor of the body or the condition that no other instruction sees."""
         owner = self.editor.owner
         if role not in self._private:
-            self._private[role] = owner.unshared(self.node.attrs[role])
-            self.editor.update(self.name, attrs={**self.node.attrs, role: self._private[role].name})
+            self._private.add(role)
+            self.editor.update(self.name, attrs={**self.node.attrs, role: owner.unshared(self.node.attrs[role]).name})
         return owner.edit(self.node.attrs[role])
 
     def invariants(self) -> set[int]:
@@ -83,6 +83,7 @@ class Loop:
             _restate_inside(self.edit(role), place, extra, list(added) if role == "body" else None)
             self._frozen(role)
         old, users = self.node, [editor[name] for name in editor.users(self.name)]
+        whole = [user.name for user in users if not takes_element(editor, user)]
         count = len(old.shape.elements)
         initial = [self.initial(i) for i in range(count)]
         state = editor.add(
@@ -95,7 +96,6 @@ class Loop:
                 return initial[i]
             return editor.add("get-tuple-element", [loop], {"index": place[i]}, parents=[parent])
 
-        whole = [user.name for user in users if not takes_element(editor, user)]
         if whole or editor.root == self.name:
             editor.redirect(whole, old, editor.add("tuple", [final(i, old) for i in range(count)], parents=[old]))
         for user in users:

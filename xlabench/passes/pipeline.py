@@ -15,6 +15,7 @@ from xlabench.passes.conditional_simplifier import ConditionalSimplifier
 from xlabench.passes.constant_folding import ConstantFolding
 from xlabench.passes.cse import CSE
 from xlabench.passes.dce import DCE
+from xlabench.passes.layout import LayoutAssignment
 from xlabench.passes.transpose_folding import TransposeFolding
 from xlabench.passes.tuple_simplifier import TupleSimplifier
 from xlabench.passes.while_simplifier import WhileLoopSimplifier
@@ -41,6 +42,7 @@ def default_passes(target: str = "cpu") -> list[Pass]:
         TransposeFolding(),
         WhileLoopInvariantCodeMotion(),
         CSE(),
+        LayoutAssignment(target=target),
         DCE(),
     ]
 
@@ -125,6 +127,7 @@ def optimize(module: Module, passes: Iterable[PassSpec] | PassSpec | None = None
     """Run passes, given as objects or as names such as `"algsimp(unsafe=True)"`. `None` is the target's pipeline."""
     if not isinstance(module, Module):
         raise Error(f"optimize takes a Module, not {type(module).__name__}; xb.parse reads HLO text")
+    verify(module)
     for step in resolve(passes, target):
         module = run_pass(step, module)
     return module
