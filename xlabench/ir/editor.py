@@ -284,7 +284,7 @@ class Editor:
 
     def _insert(self, node: Node, at: Node | None) -> Node:
         last = len(self._position)
-        if node.attrs and (callees := node.callees):
+        if callees := node.callees:
             self.owner.added_calls.update(callees)
         self._position[node.name] = self._position.get(at.name, last) if at else last
         self.nodes[node.name], self._users[node.name] = node, {}

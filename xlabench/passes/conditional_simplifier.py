@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 from xlabench.core import Shape
 from xlabench.ir import Editor, ModuleEditor, Node
+from xlabench.ops.control import branches
 from xlabench.passes.base import Pass
 from xlabench.passes.call_inliner import inline
 from xlabench.passes.loops import takes_element
@@ -22,7 +23,7 @@ class ConditionalSimplifier(Pass):
                 branch = _known_branch(editor, node)
                 if branch is not None:
                     edit.use_rule("known-branch")
-                    inline(editor, node, edit.commit(node.callees[branch]), [node.operands[branch + 1]])
+                    inline(editor, node, edit.commit(branches(node.attrs)[branch]), [node.operands[branch + 1]])
                 elif node.shape.is_tuple and editor.root != node.name:
                     edit.use_rule("drop-unused-results")
                     _drop_unused_results(editor, node)
@@ -40,10 +41,10 @@ def _known_branch(editor: Editor, node: Node) -> int | None:
 
 def _drop_unused_results(editor: Editor, node: Node) -> None:
     edit, users = editor.owner, [editor[name] for name in editor.users(node.name)]
-    branches = [edit.commit(name) for name in node.callees]
+    bodies = [edit.commit(name) for name in node.callees]
     if not all(takes_element(editor, user) for user in users):
         return
-    if not all(branch[branch.root].opcode == "tuple" and not branch.users[branch.root] for branch in branches):
+    if not all(branch[branch.root].opcode == "tuple" and not branch.users[branch.root] for branch in bodies):
         return
     kept = sorted({user.attrs["index"] for user in users})
     if len(kept) == len(node.shape.elements):

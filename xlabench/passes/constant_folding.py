@@ -13,8 +13,8 @@ FOLDABLE = tuple(
     name
     for name, op in OPS.items()
     if (name in _PURE or op.has(Trait.ELEMENTWISE | Trait.MOVES_DATA))
-    and name not in ("broadcast", "opt-barrier", "copy-start", "copy-done")
-    and not name.startswith(("all-", "collective-"))
+    and name != "broadcast"
+    and not op.has(Trait.SIDE_EFFECT)
 )
 _OPERAND_BUDGET = 16
 """How many times the budget for a result an operand may hold."""

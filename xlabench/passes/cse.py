@@ -39,11 +39,12 @@ def _merge(edit: ModuleEditor, body: Body, twins: Mapping[str, str]) -> None:
 
 
 def _key(node: Node, operands: Hashable, twins: Mapping[str, str]) -> Hashable:
-    attrs = node.with_callees(twins.__getitem__).attrs if node.attrs and node.callees else node.attrs
+    if node.callees:
+        node = node.with_callees(twins.__getitem__)
     extras = tuple([pair for pair in node.extras if pair[0] != "metadata"])
     # Constants whose values were left out of the text are not known to be equal.
-    identity = node.name if node.opcode == "constant" and attrs["value"] is None else None
-    return node.opcode, node.shape, operands, tuple(attrs.values()), extras, identity
+    identity = node.name if node.opcode == "constant" and node.attrs["value"] is None else None
+    return node.opcode, node.shape, operands, tuple(node.attrs.values()), extras, identity
 
 
 def _structure(body: Body, twins: Mapping[str, str]) -> Hashable:

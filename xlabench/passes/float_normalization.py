@@ -23,12 +23,12 @@ _TYPES_ARE_GIVEN = frozenset(
 @dataclass(frozen=True)
 class _ForSupport(Pass, abstract=True):
     support: FloatSupport = field(default_factory=CpuFloatSupport)
-    element_type: str = "bf16"
+    dtype: str = "bf16"
 
     def __post_init__(self) -> None:
         if not isinstance(self.support, FloatSupport):
             raise Error(f"{self.name} needs an instance of xb.passes.FloatSupport, not {self.support!r}")
-        object.__setattr__(self, "element_type", narrow_float(self.element_type))
+        object.__setattr__(self, "dtype", narrow_float(self.dtype))
 
     def _candidates(self, edit: ModuleEditor) -> Iterator[tuple[Editor, Node, Instruction]]:
         """Each instruction whose types are the device's business, as it is now and as the support sees it."""
@@ -49,7 +49,7 @@ class FloatNormalization(_ForSupport):
     name = "float-normalization"
 
     def run(self, edit: ModuleEditor) -> None:
-        narrow = ElementType.of(self.element_type)
+        narrow = ElementType.of(self.dtype)
         retyper = Retyper(edit, narrow, _F32)
         for editor, node, instruction in self._candidates(edit):
             # The result comes last, after the operands.
@@ -79,7 +79,7 @@ class BFloat16Normalization(FloatNormalization):
 
     name = "bf16-normalization"
 
-    element_type: str = field(default=ElementType.BF16, init=False, repr=False)
+    dtype: str = field(default=ElementType.BF16, init=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class ConversionFolding(_ForSupport):
     support: FloatSupport = field(default_factory=GpuFloatSupport)
 
     def run(self, edit: ModuleEditor) -> None:
-        narrow = ElementType.of(self.element_type)
+        narrow = ElementType.of(self.dtype)
         for editor, node, instruction in self._candidates(edit):
             if editor.is_fixed(node) or not node.shape.is_array:
                 continue

@@ -23,13 +23,13 @@ class LowerPrecision(Pass):
 
     name = "lower-precision"
 
-    element_type: str = "bf16"
+    dtype: str = "bf16"
     keep: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         keep = [self.keep] if isinstance(self.keep, str | Instruction) else self.keep
         object.__setattr__(self, "keep", tuple(k.path if isinstance(k, Instruction) else k for k in keep))
-        object.__setattr__(self, "element_type", narrow_float(self.element_type))
+        object.__setattr__(self, "dtype", narrow_float(self.dtype))
 
     @staticmethod
     def candidates(module: Module) -> list[Instruction]:
@@ -46,7 +46,7 @@ class LowerPrecision(Pass):
     def run(self, edit: ModuleEditor) -> None:
         module = edit.module
         narrow = {each.path for each in self.candidates(module)} - {module[name].path for name in self.keep}
-        retyper = Retyper(edit, _F32, ElementType.of(self.element_type))
+        retyper = Retyper(edit, _F32, ElementType.of(self.dtype))
         for name in _lowered_bodies(module):
             editor, widened = edit.edit(name), dict[str, None]()
             for node in editor:

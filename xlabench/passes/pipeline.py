@@ -4,7 +4,7 @@ import ast
 import dataclasses
 from collections.abc import Iterable, Iterator
 
-from xlabench.core import Error, Shape, did_you_mean
+from xlabench.core import Error, did_you_mean
 from xlabench.ir import Module, verify
 from xlabench.passes.algebraic_simplifier import AlgebraicSimplifier
 from xlabench.passes.base import REGISTRY, Pass, spelling
@@ -42,7 +42,7 @@ def default_passes(target: str = "cpu") -> list[Pass]:
         TransposeFolding(),
         WhileLoopInvariantCodeMotion(),
         CSE(),
-        LayoutAssignment(target=target),
+        LayoutAssignment(target="gpu" if target == "gpu" else "cpu"),
         DCE(),
     ]
 
@@ -110,8 +110,7 @@ def run_pass(step: Pass, module: Module) -> Module:
         verify(result, since=module)
     except Error as error:
         raise PassError(f"the pass {step.name} broke the module: {error}") from error
-    before, after = (Shape.tuple_of((*m.signature.parameters, m.signature.result)) for m in (module, result))
-    if not before.compatible(after):
+    if not module.signature.compatible(result.signature):
         raise PassError(f"the pass {step.name} changed the signature from {module.signature} to {result.signature}")
     return result
 
