@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from xlabench.core import Error
-from xlabench.evaluator import Interpreter
+from xlabench.evaluator import Interpreter, RunOptions
 from xlabench.ir import ModuleEditor
 from xlabench.ops import OPS, Trait
 from xlabench.passes.base import Pass
@@ -55,7 +55,7 @@ def folded(x: Term, max_elements: int) -> Term | None:
         if value is None:
             return None
         values.append(value)
-    interpreter = Interpreter(x.editor.owner.module, max_loop_iterations=0)
+    interpreter = Interpreter(x.editor.owner.module, RunOptions(max_loop_iterations=0))
     try:
         return x.constant(interpreter.run_node(x.node, [operand.shape for operand in operands], values))
     except Error:

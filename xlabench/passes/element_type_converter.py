@@ -7,8 +7,9 @@ from xlabench.passes.retyping import Retyper, swapped, types_in
 
 _LEFT = frozenset(
     {"parameter", "constant", "tuple", "get-tuple-element", "convert", "bitcast-convert", "custom-call", "opt-barrier"}
-    | {"infeed", "outfeed", "send", "recv", "copy-start", "copy-done"}
+    | {"infeed", "outfeed", "send", "recv", "add-dependency", "domain"}
 )
+_ASYNCHRONOUS = ("-start", "-update", "-done")
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class ElementTypeConverter(Pass):
 
     @staticmethod
     def _computes_in(old: ElementType, editor: Editor, node: Node) -> bool:
-        if node.opcode in _LEFT or node.op is None or node.callees:
+        if node.opcode in _LEFT or node.op is None or node.callees or node.opcode.endswith(_ASYNCHRONOUS):
             return False
         given = [operand.shape.element_type for operand in editor.operands(node)]
         if node.opcode == "bitcast":

@@ -14,10 +14,7 @@ from xlabench.passes.rewrite import RuleList, RulePass
 from xlabench.passes.term import Term
 
 _F32 = ElementType.F32
-_TYPES_ARE_GIVEN = frozenset(
-    {"parameter", "constant", "tuple", "get-tuple-element", "convert", "bitcast-convert", "bitcast", "custom-call"}
-    | {"opt-barrier", "copy-start", "copy-done"}
-)
+_TYPES_ARE_GIVEN = ("parameter", "constant", "convert", "bitcast-convert", "custom-call", "tuple-select")
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,7 @@ class _ForSupport(Pass, abstract=True):
         for editor in edit.editors():
             body = edit.module.bodies[editor.name]
             for node in editor:
-                if node.op is None or node.opcode in _TYPES_ARE_GIVEN:
+                if node.op is None or node.opcode in _TYPES_ARE_GIVEN or node.has(Trait.FORWARDS):
                     continue
                 if node.opcode in APPLIES_SCALARS or not (node.callees or node.has(Trait.SIDE_EFFECT)):
                     yield editor, node, Instruction(edit.module, body, body[node.name])

@@ -10,8 +10,7 @@ from xlabench.passes.retyping import APPLIES_SCALARS, Retyper, converted, swappe
 
 _F32 = ElementType.F32
 _CARRIERS = frozenset({"reshape", "broadcast", "transpose", "slice"})
-_COMPUTE_NOTHING = _CARRIERS | {"parameter", "constant", "tuple", "get-tuple-element", "opt-barrier"}
-_READ_BITS = frozenset({"bitcast", "bitcast-convert"})
+_COMPUTE_NOTHING = _CARRIERS | {"parameter", "constant", "bitcast-convert"}
 _TAKE_ANY_FLOAT = APPLIES_SCALARS | {"dot", "convolution", "iota", "topk"}
 
 
@@ -73,7 +72,7 @@ def _lowered_bodies(module: Module) -> list[str]:
 
 
 def _computes(node: Node) -> bool:
-    if node.opcode in _COMPUTE_NOTHING or node.opcode in _READ_BITS or node.op is None:
+    if node.opcode in _COMPUTE_NOTHING or node.has(Trait.FORWARDS) or node.op is None:
         return False
     if node.callees:
         return node.opcode in APPLIES_SCALARS or node.opcode == "custom-call"

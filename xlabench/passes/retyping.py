@@ -7,7 +7,8 @@ from xlabench.core import ElementType, Shape
 from xlabench.ir import Body, Editor, ModuleEditor, Node
 
 APPLIES_SCALARS = frozenset(
-    {"reduce", "reduce-window", "scatter", "select-and-scatter", "sort", "map", "all-reduce", "reduce-scatter"}
+    {"reduce", "reduce-window", "scatter", "select-and-scatter", "sort", "map"}
+    | {"all-reduce", "cross-replica-sum", "reduce-scatter"}
 )
 """Ops whose computations work on single elements, and so belong to the instruction."""
 
