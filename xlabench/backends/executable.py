@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -9,6 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 from xlabench.analysis.cost import Work, cost
 from xlabench.backends.timing import KernelProfile, Profile, Roofline, Timing
 from xlabench.core import Displayable, Literal
+from xlabench.evaluator import RunOptions
+from xlabench.evaluator.inputs import random_arguments
 from xlabench.ir import Instruction, Module
 from xlabench.kernels.plan.steps import Copy, Launch
 
@@ -42,10 +45,10 @@ class Executable(Displayable):
     backend: str
     _profile_note = ""
 
-    def __init__(self, module: Module, options: Mapping[str, Any]) -> None:
+    def __init__(self, module: Module, donate: frozenset[int], options: Mapping[str, Any]) -> None:
         self.module = module
         """The module after the passes."""
-        self._options = options
+        self._donate, self._options, self._defaults = donate, options, RunOptions.of(**options)
 
     def __call__(self, *arguments: Any, **options: Any) -> Literal:
         raise NotImplementedError
@@ -66,12 +69,13 @@ class Executable(Displayable):
         return "\n".join(dict.fromkeys(self.sources.values()))
 
     def profile(self, *arguments: Any, seconds: float = 0.3, **options: Any) -> Profile:
-        """Time whole calls and each kernel, for about this many seconds. Donated arguments are left alone."""
-        arguments = self._repeatable(arguments)
-        self(*arguments, **options)
+        """Time whole calls and each kernel, for about so many seconds. Without arguments it takes seeded ones."""
+        if not arguments:
+            arguments = tuple(random_arguments(self.module))
+        self.time(*arguments, **options)
         roofline = self._roofline()
-        total = Timing(tuple(_repeat(lambda: self._time_call(arguments, options), seconds / 2)))
-        runs = _repeat(lambda: self._sample_kernels(arguments, options), seconds / 2)
+        total = Timing(tuple(_repeat(lambda: self.time(*arguments, **options), seconds / 2)))
+        runs = _repeat(lambda: self._sample_kernels(self._spare(arguments), options), seconds / 2)
         works = cost(self.module).by_path
         groups: dict[tuple[Instruction, bool], list[list[Sample]]] = {}
         for number, run in enumerate(runs):
@@ -82,14 +86,19 @@ class Executable(Displayable):
         kernels = tuple(_summary(group, works, roofline) for group in groups.values())
         return Profile(self.module, self.backend, total, kernels, roofline, self._profile_note)
 
-    def _repeatable(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
-        """Arguments that can be passed again and again."""
-        return tuple(arguments)
-
-    def _time_call(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> float:
+    def time(self, *arguments: Any, **options: Any) -> float:
+        """The seconds that one call takes. It donates copies, so that it can be repeated."""
+        values = self._spare(arguments)
         began = time.perf_counter()
-        self(*arguments, **options)
+        self(*values, **options)
         return time.perf_counter() - began
+
+    def _chosen(self, options: Mapping[str, Any]) -> RunOptions:
+        """A call's keywords over those given to `compile`."""
+        return RunOptions.of(**{**self._options, **options})
+
+    def _spare(self, arguments: Sequence[Any]) -> list[Any]:
+        return [copy.deepcopy(each) if n in self._donate else each for n, each in enumerate(arguments)]
 
     def _sample_kernels(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> list[Sample]:
         """Run once, timing each kernel."""

@@ -101,9 +101,10 @@ class Memory(Displayable):
 
     def __getitem__(self, key: str | Instruction) -> Moment:
         instruction = self.module[key]
-        if instruction not in self.plan.spans:
+        steps = [step for each, span in self.plan.spans if each == instruction for step in span]
+        if not steps:
             raise Error(f"%{instruction.name} runs inside a kernel or not at all, so it has no place in the plan")
-        step = max(self.plan.spans[instruction], key=self.timeline.__getitem__)
+        step = max(steps, key=self.timeline.__getitem__)
         live = self.live_at(step)
         return Moment(self.timeline[step], sum(b.size for b in live if b.kind in ("temp", "scratch")), live)
 

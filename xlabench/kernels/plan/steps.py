@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import typing
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -35,8 +35,10 @@ class Buffer:
     allocation: Allocation = field(init=False)
     offset: int = 0
     first: int = 0
-    last: int = 0
+    last: int = -1
     """The steps, numbered as `walk` gives them, through which the memory is this buffer's."""
+    group: int = 0
+    """Equal for buffers that are the same memory throughout."""
 
 
 class View(NamedTuple):
@@ -44,6 +46,10 @@ class View(NamedTuple):
 
     buffer: Buffer
     shape: Shape
+
+    @property
+    def size(self) -> int:
+        return self.shape.size * self.shape.element_type.dtype.itemsize
 
 
 @dataclass(eq=False, slots=True)
@@ -78,6 +84,8 @@ class Loop:
     condition: list[Step]
     predicate: Buffer
     body: list[Step]
+    trips: int | None = None
+    """Where it is known, and the condition has no side effect: a backend may then count instead of running that."""
 
 
 @dataclass(eq=False, slots=True)
@@ -119,7 +127,7 @@ class Plan:
     """One for each array of the result, at the start of an allocation of its own or of a donated argument."""
     constants: list[Allocation]
     arena: Allocation
-    spans: Mapping[Instruction, Sequence[int]]
+    spans: list[tuple[Instruction, range]]
     """The steps of each instruction that lowering met, or for one that does no work, the step nearest to it."""
 
     @property

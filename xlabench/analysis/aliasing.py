@@ -1,0 +1,127 @@
+"""Which values may share memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias, TypeVar
+
+from xlabench.core import Shape
+from xlabench.ir import Body, Node
+from xlabench.ops import Trait
+from xlabench.ops.control import branches
+
+T = TypeVar("T")
+Tree: TypeAlias = T | list["Tree[T]"]
+"""Something for each array of a shape: tuples are lists."""
+
+PASSES_THROUGH = ("opt-barrier", "add-dependency", "domain")
+"""Opcodes whose result is their first operand."""
+
+
+def flatten(tree: Tree[T]) -> list[T]:
+    return [leaf for part in tree for leaf in flatten(part)] if isinstance(tree, list) else [tree]
+
+
+def unflatten(shape: Shape, leaves: Iterator[T]) -> Tree[T]:
+    return [unflatten(element, leaves) for element in shape.elements] if shape.is_tuple else next(leaves)
+
+
+def arrays_of(shape: Shape) -> list[Shape]:
+    return [leaf for element in shape.elements for leaf in arrays_of(element)] if shape.is_tuple else [shape]
+
+
+def unchanged_results(body: Body, callees: Mapping[str, list[int | None]]) -> list[int | None]:
+    """For each array of a computation's result, the array of its parameters that it is, if any."""
+    origins: dict[str, Tree[int | None]] = {}
+    count = 0
+    for parameter in body.parameters:
+        first, count = count, count + len(arrays_of(parameter.shape))
+        origins[parameter.name] = unflatten(parameter.shape, iter(range(first, count)))
+    types = [leaf.element_type for parameter in body.parameters for leaf in arrays_of(parameter.shape)]
+
+    def through(callee: str, operands: tuple[str, ...]) -> list[int | None]:
+        given: list[int | None] = flatten([origins[name] for name in operands])
+        return [None if number is None else given[number] for number in callees[callee]]
+
+    for node in body.nodes:
+        if node.opcode == "parameter":
+            continue
+        shapes = arrays_of(node.shape)
+        found: list[int | None] = [None] * len(shapes)
+        if node.opcode == "tuple":
+            found = flatten([origins[name] for name in node.operands])
+        elif node.opcode == "get-tuple-element" and isinstance(elements := origins[node.operands[0]], list):
+            found = flatten(elements[node.attrs["index"]])
+        elif node.opcode in PASSES_THROUGH:
+            found = flatten(origins[node.operands[0]])
+        elif node.opcode == "call":
+            found = through(node.attrs["to_apply"], node.operands)
+        elif node.opcode == "while":
+            state: list[int | None] = flatten(origins[node.operands[0]])
+            found = [state[i] if kept == i else None for i, kept in enumerate(callees[node.attrs["body"]])]
+        elif node.opcode == "conditional":
+            choices = [through(name, (operand,)) for name, operand in zip(branches(node.attrs), node.operands[1:])]
+            found = [numbers[0] if len(set(numbers)) == 1 else None for numbers in zip(*choices)]
+        # Where float types are mixed, a value is rounded on its way.
+        kept = (n if n is not None and types[n] is shape.element_type else None for n, shape in zip(found, shapes))
+        origins[node.name] = unflatten(node.shape, kept)
+    return flatten(origins[body.root])
+
+
+def overwritable_parameters(kernel: Body) -> frozenset[int]:
+    """The parameters that a kernel reads only at the place that it is about to write."""
+    root = kernel[kernel.root]
+    first, *others = arrays_of(root.shape) or [root.shape]
+    if not all(_lie_alike(first, other) for other in others) or any(p.shape.is_tuple for p in kernel.parameters):
+        return frozenset()
+    local = _read_elementwise(kernel, root if root.opcode == "tuple" else None)
+    return frozenset(n for n, p in enumerate(kernel.parameters) if p.name in local and _lie_alike(p.shape, first))
+
+
+def updated_parameters(kernel: Body) -> tuple[int, ...]:
+    """For a kernel that only changes a part of some parameters: their numbers, one for each output. Else nothing."""
+    root = kernel[kernel.root]
+    count = {"dynamic-update-slice": 1, "scatter": len(root.operands) // 2}.get(root.opcode, 0)
+    if not count or any(parameter.shape.is_tuple for parameter in kernel.parameters):
+        return ()
+    targets = [kernel[name] for name in root.operands[:count]]
+    for target, output in zip(targets, arrays_of(root.shape)):
+        if target.opcode != "parameter" or root.operands.count(target.name) > 1:
+            return ()
+        if target.shape.element_type is not output.element_type or not _lie_alike(target.shape, output):
+            return ()
+        if not all(user == root.name or _reads_the_window(kernel[user], kernel) for user in kernel.users[target.name]):
+            return ()
+    return tuple(target.attrs["number"] for target in targets)
+
+
+def _reads_the_window(node: Node, kernel: Body) -> bool:
+    """Whether it is the read of `x[i] = f(x[i])`."""
+    root = kernel[kernel.root]
+    return (
+        (node.opcode, root.opcode) == ("dynamic-slice", "dynamic-update-slice")
+        and node.operands[1:] == root.operands[2:]
+        and node.shape.dimensions == kernel[root.operands[1]].shape.dimensions
+        and node.name not in root.operands[2:]
+        and node.name in _read_elementwise(kernel, root)
+    )
+
+
+def _read_elementwise(kernel: Body, sink: Node | None) -> set[str]:
+    """The instructions that reach the root through elementwise ops alone. A `sink` counts as one."""
+    local: set[str] = set()
+    transparent: set[str] = set()
+    for node in reversed(kernel.nodes):
+        if transparent.issuperset(kernel.users[node.name]):
+            local.add(node.name)
+            if node is sink or (node.has(Trait.ELEMENTWISE) and not _regroups_bytes(node, kernel)):
+                transparent.add(node.name)
+    return local
+
+
+def _regroups_bytes(node: Node, kernel: Body) -> bool:
+    return node.opcode == "bitcast-convert" and node.shape.rank != kernel[node.operands[0]].shape.rank
+
+
+def _lie_alike(a: Shape, b: Shape) -> bool:
+    return a is b or (a.dimensions == b.dimensions and a.minor_to_major == b.minor_to_major)

@@ -1,0 +1,108 @@
+"""Compiling, planning and comparing, on any backend."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from xlabench.analysis.aliasing import arrays_of
+from xlabench.backends.comparison import Comparison
+from xlabench.backends.executable import Executable
+from xlabench.backends.interpreted import InterpretedExecutable
+from xlabench.backends.memory_report import Memory
+from xlabench.backends.timing import Timing
+from xlabench.core import Error, did_you_mean
+from xlabench.evaluator import RunOptions, check_runnable
+from xlabench.evaluator.inputs import random_arguments
+from xlabench.ir import Module, verify
+from xlabench.passes import Pass
+from xlabench.passes.pipeline import optimize
+
+_TARGETS = {"evaluator": "cpu", "cpu": "cpu", "gpu": "gpu", "gpu-emulator": "gpu"}
+_MIN_ROUNDS, _MAX_ROUNDS = 10, 60
+
+
+def compile(
+    module: Module,
+    backend: str = "cpu",
+    passes: Iterable[str | Pass] | None = None,
+    *,
+    donate: Iterable[int | str] = (),
+    **options: Any,
+) -> Executable:
+    """Run passes on a module and compile it for "cpu", "gpu", "gpu-emulator" or "evaluator".
+
+    `passes` lists names or objects, and `None` is the backend's default pipeline. A call may overwrite the arguments
+    that `donate` lists, by number or by parameter name. Other keywords are `evaluate`'s, as defaults for each call.
+    """
+    donated = _donated(module, backend, donate)
+    module = optimize(module, passes, _TARGETS[backend])
+    check_runnable(module)
+    if backend == "evaluator" or _is_dynamic(module) or RunOptions.of(**options).device_count > 1:
+        return InterpretedExecutable(module, donated, options, backend)
+    if backend == "cpu":
+        from xlabench.backends.cpu.runtime.executable import CpuExecutable
+
+        return CpuExecutable(module, donated, options)
+    from xlabench.backends.gpu import compile_module
+
+    return compile_module(module, emulate=backend == "gpu-emulator", donate=donated, options=options)
+
+
+def memory(module: Module, backend: str = "cpu", *, donate: Iterable[int | str] = ()) -> Memory:
+    """The buffer plan of a module as it stands, with no pass run. Nothing is compiled, run or allocated."""
+    donated = _donated(module, backend, donate)
+    if _TARGETS[backend] == "cpu":
+        from xlabench.backends.cpu import plan_module
+    else:
+        from xlabench.backends.gpu import plan_module
+    return Memory(plan_module(module, donated), _TARGETS[backend])
+
+
+def compare(
+    a: Module | Executable, b: Module | Executable, *arguments: Any, seconds: float = 0.5, **options: Any
+) -> Comparison:
+    """Time two programs in turns on the same arguments, seeded random ones unless given, for about so many seconds.
+
+    A module is compiled for the CPU with the default passes. To compare passes or backends, give executables.
+    """
+    pair = [each if isinstance(each, Executable) else compile(each) for each in (a, b)]
+    values = arguments or random_arguments(pair[0].module)
+    for executable in pair:
+        executable.time(*values, **options)
+    slowest = max(executable.time(*values, **options) for executable in pair)
+    calls = max(1, min(int(seconds / (2 * _MAX_ROUNDS * slowest)), 100))
+    samples: tuple[list[float], list[float]] = ([], [])
+    began = time.perf_counter()
+    for round_ in range(_MAX_ROUNDS):
+        if round_ >= _MIN_ROUNDS and time.perf_counter() - began > seconds:
+            break
+        for side in (0, 1) if round_ % 2 else (1, 0):
+            samples[side].append(statistics.median(pair[side].time(*values, **options) for _ in range(calls)))
+    names = pair[0].module.name, pair[1].module.name
+    return Comparison(("a", "b") if names[0] == names[1] else names, *(Timing(tuple(each)) for each in samples))
+
+
+def _donated(module: Module, backend: str, donate: Iterable[int | str]) -> frozenset[int]:
+    """Checks what all entry points take, and gives the donated parameters' numbers."""
+    if not isinstance(module, Module):
+        raise Error(f"expected a Module, got {type(module).__name__}; xb.parse and xb.load make one")
+    if backend not in _TARGETS:
+        raise Error(f"there is no backend {backend!r}{did_you_mean(str(backend), _TARGETS) or f': {list(_TARGETS)}'}")
+    verify(module)
+    numbers: dict[int | str, int] = {}
+    for number, parameter in enumerate(module.entry_body.parameters):
+        numbers[number] = numbers[parameter.name] = number
+    wanted = [donate] if isinstance(donate, int | str) else list(donate)
+    for each in wanted:
+        if each not in numbers:
+            hint = did_you_mean(str(each), map(str, numbers))
+            raise Error(f"cannot donate {each!r}: {module.name} has no such parameter{hint}")
+    return frozenset(numbers[each] for each in wanted)
+
+
+def _is_dynamic(module: Module) -> bool:
+    nodes = (node for name in module.reachable for node in module.bodies[name].nodes)
+    return any(n.shape.dynamic or (n.shape.elements and any(a.dynamic for a in arrays_of(n.shape))) for n in nodes)

@@ -1,0 +1,1 @@
+"""Compiles kernels, and runs a plan with them."""

@@ -1,0 +1,57 @@
+"""A call's arguments as arrays that lie in memory as their parameters' layouts say."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from xlabench.analysis.aliasing import arrays_of
+from xlabench.backends.cpu.runtime.pages import allocator, byte_strides
+from xlabench.core import Array, Literal
+from xlabench.evaluator import bind_arguments
+from xlabench.kernels.plan import Plan, View
+
+
+class Binder:
+    def __init__(self, plan: Plan, donate: Collection[int]) -> None:
+        self._plan = plan
+        parameters = plan.module.signature.parameters
+        owners = [number for number, shape in enumerate(parameters) for _ in arrays_of(shape)]
+        self._donated = [leaf for leaf, number in enumerate(owners) if number in donate]
+        shapes = [view.shape for view in plan.arguments]
+        self._usual = [(shape.dimensions, shape.element_type.dtype, byte_strides(shape)) for shape in shapes]
+        self._is_plain = not donate and not any(shape.is_tuple for shape in parameters)
+
+    def __call__(self, arguments: Sequence[Any]) -> Sequence[Array]:
+        """One array for each of the plan's arguments. One that is in the right layout is not copied."""
+        if self._is_plain and len(arguments) == len(self._usual):
+            for x, (dimensions, dtype, strides) in zip(arguments, self._usual):
+                if type(x) is not np.ndarray or x.shape != dimensions or x.strides != strides or x.dtype != dtype:
+                    break
+                if not x.flags.aligned:
+                    break
+            else:
+                return arguments
+        module = self._plan.module
+        values = zip(module.signature.parameters, bind_arguments(module, arguments))
+        leaves = [leaf for shape, value in values for leaf in Literal(shape, value).leaves()]
+        views = self._plan.arguments
+        arrays = [leaf if _is_laid_out(leaf, view) else _copied(leaf, view) for leaf, view in zip(leaves, views)]
+        for number in self._donated:
+            array, view = arrays[number], views[number]
+            is_shared = any(np.may_share_memory(array, other) for other in arrays[:number] + arrays[number + 1 :])
+            if is_shared or not array.flags.writeable or view.size < view.buffer.allocation.size:
+                arrays[number] = _copied(array, view)
+        return arrays
+
+
+def _is_laid_out(array: Array, view: View) -> bool:
+    return array.flags.aligned and array.transpose(view.shape.minor_to_major[::-1]).flags.c_contiguous
+
+
+def _copied(array: Array, view: View) -> Array:
+    copy = allocator(view.shape, view.buffer.allocation.size)()
+    copy[...] = array
+    return copy

@@ -1,0 +1,98 @@
+"""Compiles a plan's kernels while it is being made, and keeps them for the next plan."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple, TypeAlias
+
+from xlabench.backends.cpu.generate import generate
+from xlabench.backends.cpu.host import Host
+from xlabench.backends.cpu.kernel import Kernel
+from xlabench.backends.cpu.runtime import jit
+from xlabench.kernels.task import Task
+
+_Key: TypeAlias = tuple[str, Host, int]
+
+
+class LoadedKernel(NamedTuple):
+    kernel: Kernel
+    library: jit.Library
+
+
+class KernelCache:
+    """The kernels that were used last. One that drops out is freed once no executable has it."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self._kernels: OrderedDict[_Key, LoadedKernel] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._kernels)
+
+    def get(self, key: _Key) -> LoadedKernel | None:
+        with self._lock:
+            if key in self._kernels:
+                self._kernels.move_to_end(key)
+            return self._kernels.get(key)
+
+    def put(self, key: _Key, kernel: LoadedKernel) -> None:
+        with self._lock:
+            self._kernels[key] = kernel
+            while len(self._kernels) > self.capacity:
+                self._kernels.popitem(last=False)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._kernels.clear()
+
+
+CACHE = KernelCache(1024)
+_routines: dict[tuple[Host, str], jit.Library] = {}
+
+
+class Compilation:
+    """Python writes the next kernel while LLVM compiles the earlier ones on other threads."""
+
+    def __init__(self, host: Host, threads: int, workers: ThreadPoolExecutor) -> None:
+        self._host, self._threads, self._workers = host, threads, workers
+        self._loaded: dict[str, LoadedKernel] = {}
+        self._pending: dict[str, tuple[Kernel, Future[bytes]]] = {}
+        self._pending_routines: dict[str, Future[bytes]] = {}
+
+    def request(self, task: Task) -> int | None:
+        """Start on a task's kernel. Gives its scratch bytes, or None where there is no kernel."""
+        if loaded := CACHE.get((task.key, self._host, self._threads)):
+            self._loaded[task.key] = loaded
+            return loaded.kernel.scratch_bytes
+        kernel = generate(task, self._host, self._threads)
+        if kernel is None:
+            return None
+        for symbol, source in kernel.routines:
+            if (self._host, symbol) not in _routines and symbol not in self._pending_routines:
+                self._pending_routines[symbol] = self._start(source)
+        self._pending[task.key] = kernel, self._start(kernel.source)
+        return kernel.scratch_bytes
+
+    def finish(self) -> dict[str, LoadedKernel]:
+        """The kernels by their tasks' keys, without those that need a function which this process lacks."""
+        for symbol, image in self._pending_routines.items():
+            try:
+                _routines.setdefault((self._host, symbol), jit.Library(image.result(), [symbol], {}))
+            except jit.MissingSymbolError:
+                continue
+        for key, (kernel, image) in self._pending.items():
+            found = {symbol: _routines.get((self._host, symbol)) for symbol, _ in kernel.routines}
+            imports = {symbol: library[symbol] for symbol, library in found.items() if library}
+            try:
+                library = jit.Library(image.result(), [stage.symbol for stage in kernel.stages], imports)
+            except jit.MissingSymbolError:
+                continue
+            self._loaded[key] = LoadedKernel(kernel, library)
+            CACHE.put((key, self._host, self._threads), self._loaded[key])
+        return self._loaded
+
+    def _start(self, source: str) -> Future[bytes]:
+        return self._workers.submit(jit.emit, jit.parse(source), self._host)

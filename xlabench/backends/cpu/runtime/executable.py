@@ -1,0 +1,178 @@
+"""A module compiled for this machine's processor."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from xlabench.backends.cpu.host import Host, this_host
+from xlabench.backends.cpu.kernel import ALIGNMENT
+from xlabench.backends.cpu.runtime.affinity import available_threads
+from xlabench.backends.cpu.runtime.arguments import Binder
+from xlabench.backends.cpu.runtime.compilation import Compilation
+from xlabench.backends.cpu.runtime.native import native
+from xlabench.backends.cpu.runtime.pages import allocator, byte_strides
+from xlabench.backends.cpu.runtime.program import Place, Program
+from xlabench.backends.cpu.runtime.roofline import measure_roofline
+from xlabench.backends.cpu.runtime.threads import thread_pool
+from xlabench.backends.executable import Executable, Sample
+from xlabench.backends.fallback import nest, run_fallback
+from xlabench.backends.timing import Roofline
+from xlabench.core import Array, EvaluationError, Literal, Shape
+from xlabench.evaluator import Interpreter, RunOptions, check_fits, execute
+from xlabench.ir import Instruction, Module
+from xlabench.kernels.plan import Buffer, Launch, View, build_plan
+
+_NO_LIMIT = -1
+_ADDRESS_SPACE = 1 << 47
+
+
+class CpuExecutable(Executable):
+    """A call's arrays are its state and arena, then the arguments, then the results that need memory of their own."""
+
+    backend = "cpu"
+
+    def __init__(
+        self,
+        module: Module,
+        donate: frozenset[int],
+        options: Mapping[str, Any],
+        *,
+        host: Host | None = None,
+        threads: int | None = None,
+    ) -> None:
+        super().__init__(module, donate, options)
+        self._pool = thread_pool(threads or available_threads())
+        workers = ThreadPoolExecutor(available_threads(), "xlabench-llvm")
+        try:
+            compilation = Compilation(host or this_host(), self._pool.threads, workers)
+            self.plan = plan = build_plan(module, compilation.request, donate)
+            self._run_native = native().run
+            self._kernels = compilation.finish()
+        finally:
+            workers.shutdown(wait=False, cancel_futures=True)
+
+        own = [view for view in plan.results if view.buffer.allocation.kind == "result"]
+        self._numbers = {view.buffer.allocation: 1 + n for n, view in enumerate(plan.arguments + own)} | {plan.arena: 0}
+        self._needed_bytes = plan.arena.size + sum(view.buffer.allocation.size for view in own)
+        self._result_shape = shape = module.signature.result
+        self._first_result = 1 + len(plan.arguments)
+        self._is_flat = len(own) == len(plan.results) and not any(element.is_tuple for element in shape.elements)
+        self._bind = Binder(plan, donate)
+        self._allocators = [allocator(view.shape, view.buffer.allocation.size) for view in own]
+        self._purpose = f"running {module.name}"
+        if self._needed_bytes > _ADDRESS_SPACE:
+            check_fits(self._needed_bytes, self._purpose)
+        self._program = Program(plan, self._kernels, self._pool, self._locate)
+        self._new_arena = self._arena_allocator(self._program)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Literal:
+        chosen = self._chosen(options) if options else self._defaults
+        if chosen.device_count > 1:
+            return execute(self.module, arguments, chosen)
+        arrays = self._allocate(self._new_arena, arguments)
+        self._run(self._program, arrays, chosen)
+        shape = self._result_shape
+        if self._is_flat:
+            return Literal(shape, arrays[self._first_result :] if shape.is_tuple else arrays[-1])
+        return Literal(shape, nest(shape, iter([self._result(view, arrays) for view in self.plan.results])))
+
+    @cached_property
+    def fallbacks(self) -> tuple[Instruction, ...]:
+        return tuple(dict.fromkeys(step.instruction for step in self.plan.launches if self._is_fallback(step)))
+
+    @cached_property
+    def sources(self) -> Mapping[str, str]:
+        texts: dict[str, dict[str, None]] = {}
+        for launch in self.plan.launches:
+            if launch.task and not self._is_fallback(launch):
+                kernel = self._kernels[launch.task.key].kernel
+                parts = [kernel.source, *(routine.source for routine in kernel.routines)]
+                texts.setdefault(launch.instruction.path, {}).update(dict.fromkeys(parts))
+        return {path: "\n".join(parts) for path, parts in texts.items()}
+
+    def _is_fallback(self, launch: Launch) -> bool:
+        return launch.task is None or launch.task.key not in self._kernels
+
+    def _locate(self, buffer: Buffer) -> Place:
+        constant = buffer.allocation.value
+        return (self._numbers[buffer.allocation], buffer.offset) if constant is None else (-1, constant.ctypes.data)
+
+    def _arena_allocator(self, program: Program) -> Callable[[], Array]:
+        size = ALIGNMENT + program.state_bytes + self.plan.arena.size
+        return allocator(Shape.array("u8", [size]), size)
+
+    def _allocate(self, new_arena: Callable[[], Array], arguments: Sequence[Any]) -> tuple[Array, ...]:
+        check_fits(self._needed_bytes, self._purpose)
+        try:
+            return new_arena(), *self._bind(arguments), *[new() for new in self._allocators]
+        except MemoryError:
+            raise EvaluationError(f"{self._purpose} needs more memory than the system gives") from None
+
+    def _run(self, program: Program, arrays: tuple[Array, ...], options: RunOptions) -> None:
+        interpreter, limit = None, options.max_loop_iterations
+        limit = _NO_LIMIT if limit is None else min(limit, 1 << 62)
+        if program.uses_threads and not self._pool.is_started:
+            self._pool.start()
+        resume = 0
+        while stop := self._run_native(program.address, arrays, resume, limit):
+            if stop < 0:
+                resume = -stop
+                continue
+            step, position = program.exits[stop]
+            if not isinstance(step, Launch):
+                raise EvaluationError(f"%{step.instruction.name}: the loop ran past max_loop_iterations={limit}")
+            interpreter = interpreter or Interpreter(self.module, options)
+            _fall_back(interpreter, step, _state(program, arrays[0])[position:])
+            resume = stop + 1
+
+    def _result(self, view: View, arrays: Sequence[Array]) -> Array:
+        array = arrays[self._numbers[view.buffer.allocation]]
+        if view.buffer.allocation.kind == "result":
+            return array
+        donated = array.ravel("K").view(np.uint8)
+        return np.ndarray(view.shape.dimensions, view.shape.element_type.dtype, donated, 0, byte_strides(view.shape))
+
+    @cached_property
+    def _timed_program(self) -> Program:
+        return Program(self.plan, self._kernels, self._pool, self._locate, timed=True)
+
+    def _sample_kernels(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> list[Sample]:
+        program = self._timed_program
+        arrays = self._allocate(self._arena_allocator(program), arguments)
+        state = _state(program, arrays[0])
+        state[:] = 0
+        self._run(program, arrays, self._chosen(options))
+        words, tick = state.tolist(), native().seconds_per_tick()
+        return [
+            Sample.of(step, words[at] * tick, words[at + 1], isinstance(step, Launch) and self._is_fallback(step))
+            for step, at in program.sums.items()
+        ]
+
+    def _roofline(self) -> Roofline:
+        return measure_roofline(self._pool)
+
+
+def _state(program: Program, arena: Array) -> Array:
+    start = -arena.ctypes.data % ALIGNMENT
+    return arena[start : start + program.state_bytes].view(np.int64)
+
+
+def _fall_back(interpreter: Interpreter, launch: Launch, addresses: Array) -> None:
+    arrays = [_array_at(int(address), view) for address, view in zip(addresses, launch.inputs + launch.outputs)]
+    inputs, outputs = arrays[: len(launch.inputs)], arrays[len(launch.inputs) :]
+    # An output may be an input's memory, and a user's function or queue may keep what it is given.
+    if launch.task or launch.node.opcode == "custom-call" or interpreter.module.has_side_effect(launch.node):
+        inputs = [array.copy("K") for array in inputs]
+    for target, result in zip(outputs, run_fallback(interpreter, launch, inputs)):
+        target[...] = result
+
+
+def _array_at(address: int, view: View) -> Array:
+    memory = (ctypes.c_char * view.size).from_address(address)
+    return np.ndarray(view.shape.dimensions, view.shape.element_type.dtype, memory, 0, byte_strides(view.shape))

@@ -1,0 +1,96 @@
+"""LLVM text to machine code in this process."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from llvmlite import binding
+from llvmlite.binding import ffi
+
+from xlabench.backends.cpu.host import Host
+
+Parsed: TypeAlias = Any
+"""An LLVM module with a context of its own, so that any thread may compile it."""
+
+_idle_machines: defaultdict[Host, list[Any]] = defaultdict(list)
+_library_numbers = itertools.count()
+
+
+class MissingSymbolError(RuntimeError):
+    """The code needs a library function that this process lacks."""
+
+
+class Library:
+    """Loaded code. It is freed with this object."""
+
+    def __init__(self, image: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> None:
+        builder = binding.JITLibraryBuilder().add_object_img(image).add_current_process()
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        for name in exports:
+            builder.export_symbol(name)
+        try:
+            self._tracker = builder.link(_engine(), f"xlabench{next(_library_numbers)}")
+        except RuntimeError as error:
+            raise MissingSymbolError(str(error)) from None
+
+    def __getitem__(self, symbol: str) -> int:
+        return int(self._tracker[symbol])
+
+
+def parse(source: str) -> Parsed:
+    module = binding.parse_assembly(source, binding.create_context())
+    module.verify()
+    return module
+
+
+def emit(module: Parsed, host: Host) -> bytes:
+    """The object file. Other threads may run Python or compile meanwhile."""
+    try:
+        machine = _idle_machines[host].pop()
+    except IndexError:
+        machine = _target_machine(host)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    # llvmlite's own method holds one lock for the whole process, which separate contexts and machines do not need.
+    locked = ffi.lib.LLVMPY_TargetMachineEmitToMemory
+    with ffi.OutputString() as message:
+        buffer = getattr(locked, "_cfn", locked)(machine, module, 1, message)
+        if not buffer:
+            raise RuntimeError(str(message))
+    image = ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+    ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+    module.close()
+    _idle_machines[host].append(machine)
+    return image
+
+
+def load(source: str, host: Host, exports: Iterable[str], imports: Mapping[str, int]) -> Library:
+    return Library(emit(parse(source), host), exports, imports)
+
+
+@functools.cache
+def _target() -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.Target.from_triple(binding.get_process_triple())
+
+
+def _target_machine(host: Host) -> Any:
+    # A virtual machine may hide some of what the processor's name implies.
+    absent = [f"-{name}" for name, present in binding.get_host_cpu_features().items() if not present]
+    features = ",".join(filter(None, [*absent, host.feature_string]))
+    if sys.platform == "win32":
+        return _target().create_target_machine(host.cpu, features, opt=2, jit=True)
+    return _target().create_target_machine(host.cpu, features, opt=2, reloc="pic", codemodel="small")
+
+
+@functools.cache
+def _engine() -> Any:
+    _target()
+    return binding.create_lljit_compiler(use_jit_link=sys.platform != "win32", suppress_errors=True)

@@ -1,0 +1,67 @@
+"""The evaluator as a backend."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from xlabench.backends.executable import Executable, Sample
+from xlabench.core import Literal, Value
+from xlabench.evaluator import Frame, execute
+from xlabench.ir import Instruction, Module, Node
+from xlabench.ir.graph import post_order
+from xlabench.ops import Trait
+
+_CONTROL = ("call", "while", "conditional")
+
+
+class InterpretedExecutable(Executable):
+    """Runs a module in the evaluator. It stands in for any backend where sizes are known only at run time."""
+
+    def __init__(self, module: Module, donate: frozenset[int], options: Mapping[str, Any], backend: str) -> None:
+        super().__init__(module, donate, options)
+        self.backend = backend
+
+    def __call__(self, *arguments: Any, **options: Any) -> Literal:
+        return execute(self.module, arguments, self._chosen(options))
+
+    @property
+    def fallbacks(self) -> tuple[Instruction, ...]:
+        return () if self.backend == "evaluator" else tuple(self._working.values())
+
+    @cached_property
+    def _working(self) -> dict[tuple[str, str], Instruction]:
+        """What would be a kernel."""
+        bodies = self.module.bodies
+
+        def entered(name: str) -> list[str]:
+            return [callee for node in bodies[name].nodes if node.opcode in _CONTROL for callee in node.callees]
+
+        return {
+            (name, node.name): Instruction(self.module, bodies[name], node)
+            for name in post_order([self.module.entry_name], entered)
+            for node in bodies[name].nodes
+            if node.opcode not in (*_CONTROL, "parameter", "constant") and not node.has(Trait.FORWARDS)
+        }
+
+    def _sample_kernels(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> list[Sample]:
+        seconds: defaultdict[Instruction, float] = defaultdict(float)
+        launches: Counter[Instruction] = Counter()
+
+        def observe(stack: Sequence[Frame], node: Node, operands: Sequence[Value], value: Value) -> Value:
+            nonlocal last
+            now = time.perf_counter()
+            # What runs inside a fusion counts towards the fusion, which is seen after it.
+            if all(frame.caller is None or frame.caller.opcode in _CONTROL for frame in stack):
+                if instruction := self._working.get((stack[-1].body.name, node.name)):
+                    seconds[instruction] += now - last
+                    launches[instruction] += 1
+                last = time.perf_counter()
+            return value
+
+        last = time.perf_counter()
+        execute(self.module, arguments, self._chosen(options), observe)
+        return [Sample(each, seconds[each], launches[each], self.backend != "evaluator") for each in seconds]

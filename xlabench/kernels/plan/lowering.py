@@ -1,0 +1,234 @@
+"""Turns a module into steps on buffers, with every copy that could be needed. Coalescing then drops most."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
+
+import numpy as np
+
+from xlabench.analysis import aliasing
+from xlabench.analysis.aliasing import Tree, arrays_of, flatten, unflatten
+from xlabench.analysis.trip_count import trip_count
+from xlabench.core import Array, Shape, reshape_is_bitcast
+from xlabench.ir import Body, Instruction, Module, Node
+from xlabench.ir.graph import post_order
+from xlabench.kernels.plan.steps import Allocation, Branch, Buffer, Copy, Kind, Launch, Loop, Step, View
+from xlabench.kernels.plan.tasks import Choice, ScratchBytes, Tasks, dense, repacks
+from xlabench.ops.control import branches
+
+Views: TypeAlias = Tree[View]
+
+
+class Lowering:
+    """Calls are inlined, and tuples become their arrays."""
+
+    def __init__(self, module: Module, scratch_bytes: ScratchBytes, donate: Collection[int]) -> None:
+        self.module = module
+        self.steps: list[Step] = []
+        self.order: list[Step] = []
+        """Every step, as `walk` gives them."""
+        self.buffers: list[Buffer] = []
+        self.optional_copies: dict[Copy, int] = {}
+        """Each with the depth of the loops around it."""
+        self.overwritable: dict[Launch, frozenset[int]] = {}
+        self.spans: list[tuple[Instruction, int, int]] = []
+        self._tasks = Tasks(module, scratch_bytes)
+        self._block, self._depth = self.steps, 0
+        self._constants: dict[tuple[str, str], Views] = {}
+        self._unchanged: dict[str, list[int | None]] = {}
+
+        given = [self._new(*pair, "argument") for pair in zip(module.entry.parameters, module.signature.parameters)]
+        self.arguments: list[View] = flatten(given)
+        self.donated = {view.buffer for number in donate for view in flatten(given[number])}
+        root, shape = module.entry.root, module.signature.result
+        values: list[View] = flatten(self._fit(self._inline(module.entry_name, given), shape, root))
+        self.results = [self._array(v.buffer.instruction, leaf, "result") for v, leaf in zip(values, arrays_of(shape))]
+        for value, result in zip(values, self.results):
+            self._copy(value.buffer.instruction, value, result)
+
+    def _inline(self, name: str, arguments: Sequence[Views]) -> Views:
+        body = self.module.bodies[name]
+        values: dict[str, Views] = {}
+        for node in body.nodes:
+            instruction, start = Instruction(self.module, body, node), len(self.order)
+            if node.opcode == "parameter":
+                value = arguments[node.attrs["number"]]
+            else:
+                value = self._lower(instruction, [values[operand] for operand in node.operands])
+            values[node.name] = self._fit(value, node.shape, instruction)
+            self.spans.append((instruction, start, len(self.order)))
+        return values[body.root]
+
+    def _lower(self, instruction: Instruction, operands: list[Views]) -> Views:
+        node, first = instruction.node, operands[0] if operands else None
+        match node.opcode:
+            case "tuple":
+                return operands
+            case "get-tuple-element" if isinstance(first, list):
+                element: Views = first[node.attrs["index"]]
+                return element
+            case "constant":
+                return self._constant(instruction)
+            case "call":
+                return self._inline(node.attrs["to_apply"], operands)
+            case "while":
+                return self._while(instruction, operands[0])
+            case "conditional" if isinstance(first, View):
+                return self._conditional(instruction, first, operands[1:])
+            case "copy":
+                return self._explicit_copy(instruction, operands[0])
+            case "bitcast" | "reshape" if isinstance(first, View) and _keeps_bytes(node, instruction.body):
+                return View(first.buffer, dense(node.shape))
+            case opcode if opcode in aliasing.PASSES_THROUGH:
+                return operands[0]
+        if not any(leaf.size for leaf in arrays_of(node.shape)) and not self.module.has_side_effect(node):
+            return self._new(instruction, node.shape)
+        choice = self._tasks.of_instruction(node, instruction.body)
+        if choice.task is None and node.opcode == "fusion":
+            return self._inline(node.attrs["calls"], operands)
+        shapes = tuple([instruction.body[name].shape for name in node.operands])
+        return self._launch(instruction, node, shapes, choice, flatten(operands))
+
+    def _launch(
+        self, instruction: Instruction, node: Node, shapes: tuple[Shape, ...], choice: Choice, inputs: list[View]
+    ) -> Views:
+        result = self._new(instruction, node.shape)
+        launch = Launch(instruction, node, shapes, choice.task, inputs, flatten(result))
+        for number, output in zip(choice.updated, launch.outputs):
+            self._copy(instruction, inputs[number], output)
+            inputs[number] = output
+        if choice.scratch_bytes:
+            launch.scratch = self._array(instruction, Shape.array("u8", [choice.scratch_bytes]), "scratch").buffer
+        self.overwritable[launch] = choice.overwritable
+        self._emit(launch)
+        return result
+
+    def _while(self, instruction: Instruction, initial: Views) -> Views:
+        node = instruction.node
+        state: list[View] = flatten(self._fit(initial, node.shape, instruction))
+        changed = [i for i, origin in enumerate(self._unchanged_results(node.attrs["body"])) if origin != i]
+        shapes = arrays_of(node.shape)
+        for i in changed:
+            state[i] = self._copy(instruction, state[i], self._array(instruction, shapes[i]))
+        whole = unflatten(node.shape, iter(state))
+        loop = Loop(instruction, [], Buffer(instruction, node.shape, 0, "temp"), [])
+        if not self.module.has_side_effect(node):
+            loop.trips = trip_count(node, instruction.body, self.module.bodies)
+        self._emit(loop)
+        self._depth += 1
+        with self._inside(loop.condition):
+            loop.predicate = flatten(self._inline(node.attrs["condition"], [whole]))[0].buffer
+        with self._inside(loop.body):
+            results: list[View] = flatten(self._inline(node.attrs["body"], [whole]))
+            # The state is assigned all at once, so what moves from one place in it to another is set aside first.
+            overwritten = {state[i].buffer for i in changed}
+            for i in changed:
+                results[i] = self._fit_array(results[i], shapes[i], instruction)
+                if results[i].buffer in overwritten:
+                    results[i] = self._copy(instruction, results[i], self._array(instruction, shapes[i]))
+            for i in changed:
+                self._copy(instruction, results[i], state[i])
+        self._depth -= 1
+        return whole
+
+    def _conditional(self, instruction: Instruction, selector: View, operands: list[Views]) -> Views:
+        names, shapes = branches(instruction.node.attrs), arrays_of(instruction.shape)
+        given: list[list[View]] = [flatten(operand) for operand in operands]
+        kept = [[None if n is None else g[n] for n in self._unchanged_results(name)] for name, g in zip(names, given)]
+        common = [views[0] if len(set(views)) == 1 else None for views in zip(*kept)]
+        results = [view or self._array(instruction, shape) for view, shape in zip(common, shapes)]
+        branch = Branch(instruction, selector, [[] for _ in names])
+        self._emit(branch)
+        for name, operand, block in zip(names, operands, branch.branches):
+            with self._inside(block):
+                for value, result, same in zip(flatten(self._inline(name, [operand])), results, common):
+                    if same is None:
+                        self._copy(instruction, self._fit_array(value, result.shape, instruction), result)
+        return unflatten(instruction.shape, iter(results))
+
+    def _explicit_copy(self, instruction: Instruction, operand: Views) -> Views:
+        copies = []
+        for source, shape in zip(flatten(operand), arrays_of(instruction.shape)):
+            target = self._fit_array(source, shape, instruction)
+            if target.buffer is source.buffer:
+                target = self._array(instruction, shape)
+                self._emit(Copy(instruction, source.buffer, target.buffer, source.size))
+            copies.append(target)
+        return unflatten(instruction.shape, iter(copies))
+
+    def _constant(self, instruction: Instruction) -> Views:
+        key, literal = (instruction.body.name, instruction.name), instruction.node.attrs["value"]
+        if key not in self._constants:
+            self._constants[key] = self._new(instruction, instruction.shape, "constant")
+            views: list[View] = flatten(self._constants[key])
+            arrays: Sequence[Array | None] = [None] * len(views) if literal is None else literal.leaves()
+            for view, array in zip(views, arrays):
+                if array is not None:
+                    array = np.ascontiguousarray(array.transpose(view.shape.minor_to_major[::-1]))
+                view.buffer.allocation = Allocation("constant", view.buffer.size, array)
+        return self._constants[key]
+
+    def _fit(self, value: Views, shape: Shape, instruction: Instruction) -> Views:
+        """A value in the layout and precision that a shape states."""
+        if isinstance(value, list):
+            return [self._fit(part, element, instruction) for part, element in zip(value, shape.elements)]
+        return value if value.shape is shape else self._fit_array(value, shape, instruction)
+
+    def _fit_array(self, view: View, shape: Shape, instruction: Instruction) -> View:
+        wanted = dense(shape)
+        same_type = view.shape.element_type is wanted.element_type
+        if same_type and (view.shape.minor_to_major == wanted.minor_to_major or reshape_is_bitcast(view.shape, wanted)):
+            return View(view.buffer, wanted)
+        if not wanted.size:
+            return self._array(instruction, shape)
+        node = Node(instruction.name, "copy" if same_type else "convert", shape, (f"{instruction.name}.operand",))
+        choice = self._tasks.of_conversion(node._replace(shape=wanted), view.shape)
+        return flatten(self._launch(instruction, node, (view.shape,), choice, [view]))[0]
+
+    def _copy(self, instruction: Instruction, source: View, target: View) -> View:
+        copy = Copy(instruction, source.buffer, target.buffer, source.size)
+        self.optional_copies[copy] = self._depth
+        self._emit(copy)
+        return target
+
+    def _new(self, instruction: Instruction, shape: Shape, kind: Kind = "temp") -> Views:
+        if shape.is_tuple:
+            return [self._new(instruction, element, kind) for element in shape.elements]
+        return self._array(instruction, shape, kind)
+
+    def _array(self, instruction: Instruction, shape: Shape, kind: Kind = "temp") -> View:
+        view = View(Buffer(instruction, shape, 0, kind), dense(shape))
+        view.buffer.size = view.size if view.shape is shape else max(view.size, shape.byte_size)
+        self.buffers.append(view.buffer)
+        return view
+
+    def _emit(self, step: Step) -> None:
+        self._block.append(step)
+        self.order.append(step)
+
+    @contextmanager
+    def _inside(self, block: list[Step]) -> Iterator[None]:
+        outer, self._block = self._block, block
+        yield
+        self._block = outer
+
+    def _unchanged_results(self, name: str) -> list[int | None]:
+        bodies = self.module.bodies
+
+        def needed(caller: str) -> list[str]:
+            nodes = () if caller in self._unchanged else bodies[caller].nodes
+            return [callee for n in nodes if n.opcode in ("call", "while", "conditional") for callee in n.callees]
+
+        for callee in post_order([name], needed):
+            if callee not in self._unchanged:
+                self._unchanged[callee] = aliasing.unchanged_results(bodies[callee], self._unchanged)
+        return self._unchanged[name]
+
+
+def _keeps_bytes(node: Node, body: Body) -> bool:
+    if node.opcode == "bitcast":
+        return not repacks(node, body)
+    operand = body[node.operands[0]].shape
+    return operand.element_type is node.shape.element_type and reshape_is_bitcast(dense(operand), dense(node.shape))

@@ -1,0 +1,90 @@
+"""The kernel task of each instruction, and how its buffers may overlap."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+
+from xlabench.analysis.aliasing import arrays_of, overwritable_parameters, updated_parameters
+from xlabench.core import Layout, Shape
+from xlabench.ir import Body, Module, Node
+from xlabench.kernels.task import Task
+
+ScratchBytes: TypeAlias = Callable[[Task], int | None]
+"""A backend's answer for a task: the scratch that its kernel needs, or None where it has no kernel."""
+
+
+class Choice(NamedTuple):
+    task: Task | None = None
+    scratch_bytes: int = 0
+    updated: tuple[int, ...] = ()
+    """The inputs that are the outputs."""
+    overwritable: frozenset[int] = frozenset()
+    """The inputs that may be an output."""
+
+
+def is_dense(shape: Shape) -> bool:
+    if shape.is_tuple:
+        return all(map(is_dense, shape.elements))
+    return shape.layout is None or shape.layout.is_permutation
+
+
+def dense(shape: Shape) -> Shape:
+    """The shape that kernels see: its dimensions in the same order, without padding, tiles, packing or sparsity."""
+    return shape if is_dense(shape) else shape.map_arrays(_dense_array)
+
+
+def _dense_array(shape: Shape) -> Shape:
+    is_sparse = shape.layout is not None and shape.layout.is_sparse
+    return shape.with_layout(Layout.default(shape.rank) if is_sparse else Layout(shape.minor_to_major))
+
+
+def repacks(node: Node, body: Body) -> bool:
+    """Whether it is a bitcast whose value depends on more than the order of dimensions."""
+    return node.opcode == "bitcast" and not (is_dense(node.shape) and is_dense(body[node.operands[0]].shape))
+
+
+class Tasks:
+    """Asks the backend once about each distinct task."""
+
+    def __init__(self, module: Module, scratch_bytes: ScratchBytes) -> None:
+        self._scratch_bytes = scratch_bytes
+        self._bodies: dict[str, Body] = {}
+        self._repacking: set[str] = set()
+        self._by_key: dict[str, Choice] = {}
+        for name in module.reachable:
+            body = module.bodies[name]
+            if self._repacking.intersection(body.callees):
+                self._repacking.add(name)
+            if not all([is_dense(node.shape) for node in body.nodes]):
+                if any(repacks(node, body) for node in body.nodes):
+                    self._repacking.add(name)
+                body = replace(body, nodes=tuple(node._replace(shape=dense(node.shape)) for node in body.nodes))
+            self._bodies[name] = body
+
+    def of_instruction(self, node: Node, body: Body) -> Choice:
+        if node.op is None or repacks(node, body) or (self._repacking and self._repacking.intersection(node.callees)):
+            return Choice()
+        seen = self._bodies[body.name]
+        return self._choose(seen[node.name], seen, self._bodies)
+
+    def of_conversion(self, node: Node, source: Shape) -> Choice:
+        operand = Node(node.operands[0], "parameter", source, attrs={"number": 0})
+        return self._choose(node, Body(node.name, (operand, node), node.name), {})
+
+    def _choose(self, node: Node, body: Body, bodies: Mapping[str, Body]) -> Choice:
+        task = Task.of(node, body, bodies)
+        if task.key not in self._by_key:
+            self._by_key[task.key] = self._ask(task)
+        return self._by_key[task.key]
+
+    def _ask(self, task: Task) -> Choice:
+        if not all(shape.is_array for shape in (*task.inputs, *arrays_of(task.root.shape))):
+            return Choice()
+        if updated := updated_parameters(task.body):
+            task = replace(task, key=f"{task.key}u", in_place=True)
+        scratch = self._scratch_bytes(task)
+        if scratch is None:
+            return Choice()
+        return Choice(task, scratch, updated, overwritable_parameters(task.body))
