@@ -144,10 +144,11 @@ class _BodyMatching:
         old, new = self.old, self.new
         self._pair_all((n.name, n.name) for n in old.nodes if new.by_name.get(n.name) is n)
         anchors = list(unique_pairs(*self._unpaired_values()))
+        alike = self.old_values[old.root] == self.new_values[new.root] and len(old.nodes) == len(new.nodes)
+        if alike and not self.pairs:
+            self._pair_trees([(old.root, new.root)])
         # Names count as evidence only if they agree with the structure wherever that is beyond doubt.
         telling = [a == b for a, b in anchors if old[a].opcode != "parameter"]
-        if self.old_values[old.root] == self.new_values[new.root] and not (self.pairs or all(telling)):
-            self._pair_trees([(old.root, new.root)])
         if sum(telling) >= 0.9 * len(telling):
             self._pair_by_name(sure=bool(telling or self.pairs))
         self._pair_trees(anchors[::-1])
@@ -214,8 +215,8 @@ class _BodyMatching:
 
     def _pair_replacements(self) -> None:
         """Pair what has the same operands and size in both, though its opcode changed."""
-        old = [n for n in self.old.nodes if n.name not in self.pairs and n.operands]
-        new = [n for n in self.new.nodes if n.name not in self.taken and n.operands]
+        old = [n for n in self.old.nodes if n.name not in self.pairs and n.operands and not n.callees]
+        new = [n for n in self.new.nodes if n.name not in self.taken and n.operands and not n.callees]
         left = [((n.shape.dimensions, *map(self.pairs.get, n.operands)), n.name) for n in old]
         right = [((n.shape.dimensions, *n.operands), n.name) for n in new]
         self._spread(self._pair_all(unique_pairs(left, right)))

@@ -1,0 +1,63 @@
+import pytest
+
+import xlabench as xb
+from xlabench.passes import CallInliner
+from xlabench.passes.layout import LayoutAssignment
+
+MODULE = xb.parse("""
+f {
+  p = f32[4,6] parameter(0)
+  ROOT n = f32[4,6] negate(p), metadata={source_file="model.py" source_line=12}
+}
+ENTRY main {
+  w = f64[4,6]{0,1} parameter(0)
+  small = f32[4,6] convert(w)
+  c = f32[4,6] call(small), to_apply=f
+  ROOT r = f64[4,6] convert(c)
+}""")
+
+
+def test_an_untouched_instruction_is_its_own_original():
+    why = xb.why(MODULE, "n")
+    assert (why.steps, why.originals, why.chains, str(why.source)) == ((), ("f/n",), (), "model.py:12")
+    assert "as it was loaded" in repr(why)
+
+
+def test_a_rewritten_instruction_names_its_passes_its_original_and_its_line():
+    module = LayoutAssignment()(CallInliner()(MODULE).with_layouts({"result": "{0,1}"}))
+    why = xb.why(module, "n")
+    assert [(step.pass_name, step.rule) for step in why.steps] == [
+        ("call-inliner", ""),
+        ("layout-assignment", "propagation"),
+    ]
+    assert why.originals[0] == "f/n"
+    assert all(text in repr(why) for text in ("call-inliner", "is pinned to {0,1}", "f/n", "model.py:12"))
+
+
+def test_a_copy_gives_the_two_chains_that_met():
+    module = LayoutAssignment()(CallInliner()(MODULE))
+    why = xb.why(module, "copy.1")
+    assert why.chains == (
+        ("parameter w is pinned to {0,1}", "convert small has {0,1}", "negate n has {0,1}"),
+        ("the result is pinned to {1,0}", "convert r has {1,0}"),
+    )
+    assert why.summary == "parameter w is pinned to {0,1}; the result is pinned to {1,0}"
+
+
+def test_a_long_chain_keeps_its_ends():
+    lines = "\n".join(f"v{i + 1} = f32[4,6] negate(v{i})" for i in range(100))
+    module = LayoutAssignment()(xb.parse(f"ENTRY main {{ v0 = f32[4,6]{{0,1}} parameter(0)\n{lines} }}"))
+    chain = xb.why(module, module.entry.root).chains[0]
+    assert chain[:2] == ("parameter v0 is pinned to {0,1}", "96 more arrays follow it")
+    assert chain[-1] == "negate v100 has {0,1}"
+
+
+def test_a_written_copy_says_what_it_does():
+    module = xb.parse("ENTRY main { x = f32[2,3] parameter(0)\n ROOT c = f32[2,3]{0,1} copy(x) }")
+    assert "turns f32[2,3]{1,0} into f32[2,3]{0,1}" in xb.why(module, "c").summary
+
+
+@pytest.mark.parametrize(("module", "message"), [(MODULE, "did you mean 'small'"), ("text", "needs a Module")])
+def test_bad_arguments(module, message):
+    with pytest.raises(xb.Error, match=message):
+        xb.why(module, "smal")
