@@ -10,26 +10,27 @@ from xlabench.core import Shape
 from xlabench.ir import Body, Module
 from xlabench.ops import Trait, find_op
 from xlabench.ops.contraction import dot_dimensions
+from xlabench.ops.custom import cudnn
 from xlabench.passes.layout import libraries
 from xlabench.passes.layout.interfaces import Interfaces
 from xlabench.passes.layout.network import Buffer, Link, Network, OrderMap, Tree, leaves
-from xlabench.passes.layout.orders import major_first, reshaped, selected
+from xlabench.passes.layout.orders import reshaped, selected
 
 _PIN_COST = 1 << 200
 
 _CONVOLUTION_ROLES = {
     "convolution": ("input", "filter", "output"),
-    "__cudnn$convForward": ("input", "filter", "output"),
-    "__cudnn$convBackwardInput": ("output", "filter", "input"),
-    "__cudnn$convBackwardFilter": ("input", "output", "filter"),
+    cudnn.CONV_FORWARD: ("input", "filter", "output"),
+    cudnn.CONV_BACKWARD_INPUT: ("output", "filter", "input"),
+    cudnn.CONV_BACKWARD_FILTER: ("input", "output", "filter"),
 }
 _BATCH_NORM_OPERANDS = {
     "batch-norm-inference": (0,),
     "batch-norm-training": (0,),
     "batch-norm-grad": (0, 4),
-    "__cudnn$batchNormalizationForwardInference": (0,),
-    "__cudnn$batchNormalizationForwardTraining": (0,),
-    "__cudnn$batchNormalizationBackward": (0, 4),
+    cudnn.BATCH_NORM_INFERENCE: (0,),
+    cudnn.BATCH_NORM_TRAINING: (0,),
+    cudnn.BATCH_NORM_BACKWARD: (0, 4),
 }
 
 
@@ -188,6 +189,8 @@ class _Walk:
 
     def copy(self) -> Tree:
         value = self.free()
+        if isinstance(value, Buffer) and value.layout != self.node.shape.layout:
+            value = self.network.fixed(self.node.shape, self.label, "is written with")  # Tiles, say, are its purpose.
         for source, target in zip(leaves(self.operands[0]), leaves(value)):
             self.network.add(Link(source, target, 0, needs_copy=False))
         return value
@@ -250,7 +253,7 @@ class _Walk:
         def matrices(shape: Shape, role: str, *dimensions: Sequence[int]) -> Buffer:
             groups = tuple(map(tuple, dimensions))
             label = self.label if role == "its result" else f"{role} of {self.label}"
-            accepts, fallback = partial(test, shape.dimensions, groups), major_first(sum(groups, ()))
+            accepts, fallback = partial(test, shape.dimensions, groups), libraries.matrix_order(shape, groups)
             return self.network.restricted(shape, label, f"{self.label} needs {role} in {need}", accepts, fallback)
 
         for side in (0, 1) if on_gpu else ():
@@ -295,12 +298,12 @@ class _Walk:
 
     def custom_call(self) -> Tree:
         node, shapes = self.node, self._operand_shapes()
-        target = node.attrs.get("custom_call_target")
-        if target in _CONVOLUTION_ROLES and node.attrs["dim_labels"] and len(shapes) == 2:
+        target = node.attrs["custom_call_target"]
+        if target in _CONVOLUTION_ROLES:
             return self.convolution()
-        if target in _BATCH_NORM_OPERANDS and len(shapes) > _BATCH_NORM_OPERANDS[target][-1]:
+        if target in _BATCH_NORM_OPERANDS:
             return self.batch_norm()
-        if (stated := node.attrs.get("operand_layout_constraints")) is not None:
+        if (stated := node.attrs["operand_layout_constraints"]) is not None:
             return self._fix(stated, node.shape, "is stated to have")
         return self._fix([shape.with_default_layout() for shape in shapes], node.shape.with_default_layout(), "needs")
 
@@ -325,7 +328,8 @@ _RULES: dict[str, _Rule] = {
         (_Walk.elementwise, "map sort set-dimension-size"),
         (_Walk.windowed, "slice dynamic-slice pad concatenate reverse reduce-window select-and-scatter"),
         (_Walk.update, "dynamic-update-slice scatter"),
-        (_Walk.collective, "all-reduce all-gather reduce-scatter all-to-all collective-permute collective-broadcast"),
+        (_Walk.collective, "all-reduce cross-replica-sum all-gather reduce-scatter all-to-all"),
+        (_Walk.collective, "collective-permute collective-broadcast"),
         (_Walk.reduce, "reduce"),
         (_Walk.transpose, "transpose"),
         (_Walk.reshape, "reshape"),
@@ -356,6 +360,6 @@ _TAKE_ANY_LAYOUT = frozenset(
 
 def _general_rule(opcode: str) -> _Rule:
     op = find_op(opcode)
-    if op is None or op.has(Trait.SIDE_EFFECT) or opcode.endswith(("-start", "-update", "-done")):
+    if op is None or op.has(Trait.SIDE_EFFECT):
         return _Walk.as_written
     return _Walk.elementwise if op.has(Trait.ELEMENTWISE) else _Walk.free

@@ -30,6 +30,12 @@ def is_strided_batch(sizes: tuple[int, ...], groups: Groups, order: Order) -> bo
     return has_minor_matrices(sizes, groups, order)
 
 
+def matrix_order(shape: Shape, groups: Groups) -> Order:
+    """A strided batch that keeps a shape's minor dimension minor if it can, so that a copy to it moves whole rows."""
+    batch, rows, columns = groups
+    return major_first(batch + (columns + rows if set(shape.minor_to_major[:1]) & set(rows) else rows + columns))
+
+
 def convolution_format(option: str, source: Shape) -> str:
     """NCHW or NHWC, for a convolution of this input."""
     if option not in GENERATIONS:

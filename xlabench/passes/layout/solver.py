@@ -6,14 +6,14 @@ first, and each place where two floods meet is then shifted to the cheapest cut 
 
 import heapq
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from xlabench.passes.layout.network import Buffer, Link, Network
 from xlabench.passes.layout.orders import Order
 
-_ROUNDS = 3
-# The searches share a budget of visits to links, which keeps the whole linear. Each has a few visits of its own.
-_BUDGET_PER_LINK, _BASE_BUDGET, _OWN_VISITS = 8, 10_000, 40
+# A quick search may visit this many links. The deep ones share a budget of visits, which keeps the whole linear.
+_QUICK_VISITS, _BASE_BUDGET, _BUDGET_PER_LINK = 60, 10_000, 4
+_QUICK_ROUNDS = 3
 # A search gives up once it is this many times its conflict's cost above the best that it has seen.
 _PATIENCE = 8
 
@@ -26,9 +26,11 @@ def solve(network: Network) -> None:
         return
     _flood(network.buffers)
     cut = _Cut(network.links)
-    for _ in range(_ROUNDS):
-        if not cut.improve():
+    for _ in range(_QUICK_ROUNDS):
+        if not cut.improve(0):
             break
+    if cut.improve(_BASE_BUDGET + _BUDGET_PER_LINK * len(network.links)):
+        cut.improve(0)
     if written_cost is not None and written_cost <= cut.cost:
         for buffer, order in zip(network.buffers, written):
             buffer.order = order
@@ -66,6 +68,21 @@ def _flood(buffers: list[Buffer]) -> None:
             spread()
 
 
+def _followers(buffer: Buffer, copied: set[Buffer], limit: int) -> Iterator[tuple[Buffer, Order]]:
+    """The buffers that might gain from following one, each with the order that it would take."""
+    for link in buffer.links:
+        if not link.cost or link.holds():
+            continue
+        other, order = link.across(buffer)
+        if order is not None:
+            yield other, order
+        if link.needs_copy and other is link.source and other not in copied:
+            # The operand is copied anyway, so its other users could share the copy.
+            copied.add(other)
+            uses = (use for use in other.links[:limit] if use.needs_copy and use.source is other)
+            yield from ((use.target, buffer.order) for use in uses if use.target.order != buffer.order)
+
+
 class _Cut:
     """The cost of the links that fail, kept up to date as buffers change their orders."""
 
@@ -73,33 +90,33 @@ class _Cut:
         self.links = links
         self.cost = 0
         self._copies: dict[tuple[Buffer, Order, int], int] = {}
-        self._budget = _BASE_BUDGET + _BUDGET_PER_LINK * len(links)
         self._charge(links, 1)
 
-    def improve(self) -> bool:
+    def improve(self, budget: int) -> bool:
         """Try to push each conflict away from either of its ends. Says whether the cost fell."""
         before = self.cost
         failed = sorted((link for link in self.links if link.cost and not link.holds()), key=lambda link: -link.cost)
         for end in dict.fromkeys(end for link in failed for end in (link.source, link.target)):
-            self._grow(end)
+            budget = max(budget - self._grow(end, budget // 2 + _QUICK_VISITS + 4 * len(end.links)), 0)
         return self.cost < before
 
-    def _grow(self, start: Buffer) -> None:
-        """Let a buffer's order take over its neighbours, the most promising first, and keep the best prefix."""
+    def _grow(self, start: Buffer, allowed: int) -> int:
+        """Let a buffer's order take over its neighbours, the most promising first, and keep the best prefix.
+
+        Gives the number of links that it visited.
+        """
         patience = _PATIENCE * max((link.cost for link in start.links if not link.holds()), default=0)
-        effort = allowed = self._budget // 2 + _OWN_VISITS + 4 * len(start.links)
+        visits = 0
         trail: list[tuple[Buffer, Order]] = []
         best_cost, best_length = self.cost, 0
         frontier: list[tuple[int, int, Buffer, Order]] = []
         ticket = itertools.count()
         taken, latest = {start}, start
+        copied: set[Buffer] = set()
         while True:
-            for link in latest.links:
-                other, order = link.across(latest)
-                if not link.cost or other in taken or order is None or not other.can_take(order) or link.holds():
-                    continue
-                if len(other.links) <= effort:
-                    effort -= len(other.links)
+            for other, order in _followers(latest, copied, allowed - visits):
+                if other not in taken and other.can_take(order) and visits + len(other.links) <= allowed:
+                    visits += len(other.links)
                     heapq.heappush(frontier, (self._loss(other, order), next(ticket), other, order))
             while frontier and frontier[0][2] in taken:
                 heapq.heappop(frontier)
@@ -113,7 +130,7 @@ class _Cut:
                 best_cost, best_length = self.cost, len(trail)
         for buffer, order in reversed(trail[best_length:]):
             self._move(buffer, order)
-        self._budget = max(self._budget - (allowed - effort), 0)
+        return visits
 
     def _loss(self, buffer: Buffer, order: Order) -> int:
         """Roughly what a move would add to the cost: it counts a copy once for each of its users."""
