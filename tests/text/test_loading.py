@@ -1,0 +1,113 @@
+import bz2
+import gzip
+import importlib.util
+import lzma
+import textwrap
+
+import numpy as np
+import pytest
+
+import xlabench as xb
+
+TEXT = """HloModule m
+
+ENTRY e {
+  x = f32[2] parameter(0)
+  ROOT y = f32[2] negate(x), metadata={op_name="café"}
+}
+"""
+STABLEHLO = """func.func @double(%a: tensor<2xf32>) -> tensor<2xf32> {
+  %0 = stablehlo.add %a, %a : tensor<2xf32>
+  return %0 : tensor<2xf32>
+}
+"""
+FORMS = {
+    "crlf": TEXT.replace("\n", "\r\n").encode(),
+    "cr": TEXT.replace("\n", "\r").encode(),
+    "bom": TEXT.encode("utf-8-sig"),
+    "powershell": TEXT.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16 without a mark": TEXT.encode("utf-16-be"),
+    "utf-32": TEXT.encode("utf-32"),
+    "windows-1252": TEXT.encode("cp1252"),
+    "tabs": TEXT.replace(" ", "\t").encode(),
+    "no-break spaces": TEXT.replace(" ", "\xa0").encode(),
+    "comments": ("// One.\n/* Two,\nthree. */" + TEXT.replace("\n", " // Four.\n")).encode(),
+    "indented": textwrap.indent(TEXT, "    ").encode(),
+    "fenced": f"Run\n```sh\nls\n```\nto get\n```hlo\n{TEXT}```\nThanks.".encode(),
+    "gzip": gzip.compress(TEXT.encode("utf-16")),
+    "bzip2": bz2.compress(TEXT.encode()),
+    "xz": lzma.compress(TEXT.encode()),
+}
+needs_jax = pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="needs jax")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_file_reads_the_same_however_it_was_saved(form, tmp_path):
+    (tmp_path / "m.hlo").write_bytes(FORMS[form])
+    assert str(xb.load(tmp_path / "m.hlo")) == str(xb.parse(TEXT))
+
+
+def test_without_a_header_the_module_is_named_as_xla_names_it():
+    assert xb.parse(TEXT.removeprefix("HloModule m")).name == "module_e"
+
+
+def test_an_error_names_the_file_and_its_own_line(tmp_path):
+    (tmp_path / "m.md").write_text(f"Look:\r\n```\r\n{TEXT.replace('(x)', '(z)')}```", "utf-8", newline="")
+    with pytest.raises(xb.Error, match=r"m\.md:7:3: %z is not defined") as caught:
+        xb.load(tmp_path / "m.md")
+    assert (caught.value.line, caught.value.column) == (7, 3)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "is empty"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary file"),
+        (gzip.compress(TEXT.encode())[:-20], "damaged archive"),
+        (f"```\n{TEXT}```\n```\n{TEXT}```".encode(), "2 fenced programs"),
+        (b'name: "m"\nentry_computation_name: "e"', "protobuf in text form"),
+    ],
+)
+def test_what_is_not_one_program_is_refused(data, cause):
+    with pytest.raises(xb.Error, match=cause):
+        xb.parse(data)
+
+
+def test_a_mix_up_names_the_right_function(tmp_path):
+    for call, argument, cause in [
+        (xb.load, TEXT, "xb.parse reads text"),
+        (xb.parse, "model.hlo", "xb.load reads a file"),
+        (xb.parse, tmp_path, "xb.load reads a file"),
+        (xb.load, tmp_path, "xb.load_dump"),
+        (xb.load, tmp_path / "absent.hlo", "cannot read"),
+    ]:
+        with pytest.raises(xb.Error, match=cause):
+            call(argument)
+
+
+def test_without_jax_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    for read in (lambda: xb.parse(STABLEHLO), lambda: xb.from_jax(abs, 1.0)):
+        with pytest.raises(xb.Error, match=r"xlabench\[jax\]"):
+            read()
+
+
+@needs_jax
+def test_stablehlo():
+    module = xb.parse(STABLEHLO)
+    assert np.asarray(xb.evaluate(module, [1, 2])).tolist() == [2, 4]
+    assert module.entry.root.source.line == 2
+    with pytest.raises(xb.Error, match="<text>:2:"):
+        xb.parse(STABLEHLO.replace("%a, %a", "%a, %b"))
+
+
+@needs_jax
+def test_a_module_proto_alone_or_as_xla_dumps_it():
+    from jaxlib import _hlo
+
+    proto = _hlo.hlo_module_from_text(TEXT).as_serialized_hlo_module_proto()
+    wrapped = bytes([0x0A, len(proto) & 0x7F | 0x80, len(proto) >> 7]) + proto + b"\x1a\x00"
+    for data in (proto, wrapped):
+        assert np.asarray(xb.evaluate(xb.parse(data), [1, 2])).tolist() == [-1, -2]
+    with pytest.raises(xb.Error, match="jaxlib cannot read"):
+        xb.parse(b"\x0a\x01m\x1a\x02\x08\x01")
