@@ -96,7 +96,8 @@ def test_each_invalid_layout_has_its_message(shape, message):
 
 
 @pytest.mark.parametrize(
-    "text", ["f8[2]", "f32[2,,3]", "f32[-1]", "f32[2]{0:T(2}", "f32[2]{0:S(1)S(2)}", "(f32[] f32[])", "token[2]", "(" * 999]
+    "text",
+    ["f8[2]", "f32[2,,3]", "f32[-1]", "f32[2]{0:T(2}", "f32[2]{0:S(1)S(2)}", "(f32[] f32[])", "token[2]", "(" * 999],
 )
 def test_bad_shapes_are_refused(text):
     with pytest.raises(Error):

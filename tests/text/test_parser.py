@@ -95,7 +95,9 @@ def test_unknown_opcodes_and_attributes_are_kept_as_written(attribute):
 
 
 def test_a_computation_that_only_text_names_is_a_callee():
-    module = xb.parse(ADD + entry("u = f32[2] from-the-future(p), called_computations={add, { x = f32[] constant(1) }}"))
+    module = xb.parse(
+        ADD + entry("u = f32[2] from-the-future(p), called_computations={add, { x = f32[] constant(1) }}")
+    )
     assert [c.name for c in module["u"].called_computations] == ["add", "_"]
     assert module["u"].node.with_callees(str.upper).extra("called_computations") == "{%ADD, %_}"
     edit = ModuleEditor(module, "test")
@@ -197,7 +199,9 @@ SEEDS = [
     re.findall(r"\w+|\s+|.", text)
     for text in (DIALECTS, *((WORKLOADS / f"{name}.hlo").read_text() for name in ("heat_loop", "embedding_grad")))
 ]
-INSERTS = st.sampled_from([*'(){}[],="\\%#?-:*\0é', "", "", "0", "7", "9" * 30, "/*", "//", "...", "ROOT ", "f32", "c64"])
+INSERTS = st.sampled_from(
+    [*'(){}[],="\\%#?-:*\0é', "", "", "0", "7", "9" * 30, "/*", "//", "...", "ROOT ", "f32", "c64"]
+)
 
 
 @settings(seeded, max_examples=600)

@@ -20,6 +20,9 @@ from xlabench.core.shape import Shape
 Value: TypeAlias = Any
 """An array in logical order, whatever its strides, or a Python tuple of values."""
 
+_HASHED = 16
+"""How many leading elements a hash looks at."""
+
 
 class Literal(Displayable):
     """An array or a tuple of them, with its shape and layout."""
@@ -31,7 +34,7 @@ class Literal(Displayable):
         self._value = value
         self._entries: Entries | None = None
         if shape.is_sparse and value is not None:
-            stored = (value != 0) | np.signbit(value) if shape.element_type.is_float else value != 0
+            stored = _is_stored(value)
             self._store(np.argwhere(stored), value[stored])
 
     def _store(self, indices: Array, values: Array) -> None:
@@ -86,7 +89,7 @@ class Literal(Displayable):
                 self._value = np.zeros(self.shape.dimensions, self.shape.element_type.dtype)
             except (MemoryError, ValueError):
                 raise Error(f"{self.shape} does not fit in memory as a dense array") from None
-            self._value.reshape(-1)[self._entries[0] @ np.array(self.shape.strides, np.int64)] = self._entries[1]
+            self._value.reshape(-1)[self._offsets()] = self._entries[1]
         return self._value
 
     def entries(self) -> Entries:
@@ -147,12 +150,23 @@ class Literal(Displayable):
         """Whether the shapes are the same but for layouts, and the elements bit for bit."""
         if not isinstance(other, Literal):
             return NotImplemented
-        return self.shape.compatible(other.shape) and all(
-            a is b or (a.shape == b.shape and a.tobytes() == b.tobytes()) for a, b in zip(self.leaves(), other.leaves())
-        )
+        if not self.shape.compatible(other.shape):
+            return False
+        if self._entries and other._entries:
+            ours, theirs = ([part[_is_stored(e[1])] for part in e] for e in (self._entries, other._entries))
+        else:
+            ours, theirs = self.leaves(), other.leaves()
+        return all(a is b or (a.shape == b.shape and a.tobytes() == b.tobytes()) for a, b in zip(ours, theirs))
 
     def __hash__(self) -> int:
-        return hash(tuple((leaf.shape, leaf.flat[:16].tobytes()) for leaf in self.leaves()))
+        if self._entries:  # As its dense equal hashes, without building that.
+            offsets, head = self._offsets(), np.zeros(min(self.shape.size, _HASHED), self.shape.element_type.dtype)
+            head[offsets[offsets < _HASHED]] = self._entries[1][offsets < _HASHED]
+            return hash(((self.shape.dimensions, head.tobytes()),))
+        return hash(tuple((leaf.shape, leaf.flat[:_HASHED].tobytes()) for leaf in self.leaves()))
+
+    def _offsets(self) -> Array:
+        return self.entries()[0] @ np.array(self.shape.strides, np.int64)
 
     def __repr__(self) -> str:
         if self.shape.is_tuple:
@@ -174,10 +188,18 @@ def _leaves(value: Value) -> Iterator[Array]:
         yield value
 
 
+def _is_stored(values: Array) -> Array:
+    """A sparse literal leaves out only elements whose bits are all zero, so it keeps -0.0."""
+    data = np.ravel(values).view(np.uint8).reshape(*np.shape(values), values.itemsize)
+    return np.asarray(data.any(axis=-1))
+
+
 def _as_array(value: Any) -> Array:
     try:
         array = np.asarray(value)
-    except (ValueError, TypeError) as error:
+        if array.dtype == object and all(isinstance(n, int | float) for n in array.flat):  # Integers beyond 64 bits.
+            array = array.astype(np.float64)
+    except (ValueError, TypeError, OverflowError) as error:
         raise ShapeError(f"expected an array, got a {type(value).__name__} that is not one: {error}") from None
     if array.dtype.kind in "OSUMm":
         raise ShapeError(f"expected an array of numbers, got {repr(value)[:60]}")

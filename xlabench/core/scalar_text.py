@@ -29,7 +29,8 @@ def read_words(words: list[str], element_type: ElementType) -> Array:
                 words = words[len(half) :]
             except (ValueError, OverflowError):
                 words = half
-        raise ParseError(f"{words[0][:40]!r} is not a value that {element_type} can hold") from None
+        written = re.sub(r"@(0x\w+)", r"(\1)", words[0][:40])
+        raise ParseError(f"{written!r} is not a value that {element_type} can hold") from None
 
 
 def _integers(words: list[str], element_type: ElementType) -> Array:
