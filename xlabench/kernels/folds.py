@@ -11,7 +11,8 @@ from xlabench.kernels.scalar import arithmetic, working_type
 from xlabench.kernels.values import Tensor
 from xlabench.ops.attributes import ConvDims, WindowDim
 from xlabench.ops.checks import others
-from xlabench.ops.contraction import dot_dimensions, window_padding
+from xlabench.ops.contraction import dot_dimensions
+from xlabench.ops.windows import window_padding
 
 # Up to these many elements, straight code beats a loop.
 SHORT_ROW, SMALL_WINDOW = 4, 9

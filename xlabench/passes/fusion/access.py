@@ -1,0 +1,126 @@
+"""How a kernel's loops would walk over each instruction fused into it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from xlabench.core import Shape
+from xlabench.ir import Node
+from xlabench.ops.checks import others
+
+TINY = 4
+"""A reduction of no more elements than this is written out, and counts as elementwise."""
+
+
+class Loop(NamedTuple):
+    size: int
+    number: int
+
+
+class Derived(NamedTuple):
+    """Some other function of some loops."""
+
+    how: object
+    loops: frozenset[Loop]
+
+
+Label = Loop | Derived | None
+"""What indexes one dimension; nothing, if its size is 1."""
+
+
+class Access(NamedTuple):
+    labels: tuple[Label, ...]
+    repeats: bool = False
+    """Whether the loops come to the same element more than once."""
+
+    @property
+    def loops(self) -> frozenset[Loop]:
+        return _loops(self.labels)
+
+    @property
+    def is_direct(self) -> bool:
+        return not any(isinstance(label, Derived) for label in self.labels)
+
+    def in_memory_order(self, shape: Shape) -> tuple[Label, ...]:
+        return tuple(filter(None, (self.labels[d] for d in shape.minor_to_major[::-1])))
+
+
+def _loops(labels: Iterable[Label]) -> frozenset[Loop]:
+    return frozenset().union(*(label.loops if isinstance(label, Derived) else {label} for label in labels if label))
+
+
+def new_loops(sizes: Sequence[int], taken: Iterable[Loop] = ()) -> tuple[Label, ...]:
+    """Like loops get the same label, so a value that two of them read counts as read once."""
+    used: set[Loop] = set(taken)
+    labels: list[Label] = []
+    for size in sizes:
+        loop = next(Loop(size, n) for n in range(len(used) + 1) if Loop(size, n) not in used)
+        used.add(loop)
+        labels.append(loop if size > 1 else None)
+    return tuple(labels)
+
+
+def reduced_size(node: Node, operand: Shape) -> int:
+    return math.prod(operand.dimensions[d] for d in node.attrs["dimensions"])
+
+
+def _regrouped(labels: Sequence[Label], sizes: Sequence[int], new_sizes: Sequence[int]) -> list[Label]:
+    """A dimension keeps its label where a reshape leaves it whole."""
+    spans, before = {}, 1
+    for label, size in zip(labels, sizes):
+        if size > 1:
+            spans[before, before * size] = label
+        before *= size
+    regrouped: list[Label] = []
+    before = 1
+    for size in new_sizes:
+        span = before, before * size
+        touched = tuple(label for (start, end), label in spans.items() if start < span[1] and end > span[0])
+        regrouped.append(None if size == 1 else spans.get(span) or Derived((span, touched), _loops(touched)))
+        before *= size
+    return regrouped
+
+
+def operand_access(node: Node, number: int, operand: Shape, access: Access) -> Access:
+    """How an instruction that is read in some way reads an operand."""
+    (labels, repeats), attrs, opcode = access, node.attrs, node.opcode
+    if operand.rank == 0:
+        return Access((), True)
+
+    def somehow(again: bool) -> Access:
+        how = node.name, number, labels
+        return Access(tuple(Derived((how, d), access.loops) for d in range(operand.rank)), repeats or again)
+
+    if opcode == "broadcast":
+        kept = [labels[d] if size > 1 else None for d, size in zip(attrs["dimensions"], operand.dimensions)]
+        return Access(tuple(kept), repeats or operand.size < node.shape.size)
+    if opcode == "transpose":
+        return Access(tuple(labels[attrs["dimensions"].index(d)] for d in range(operand.rank)), repeats)
+    if opcode == "reshape":
+        return Access(tuple(_regrouped(labels, node.shape.dimensions, operand.dimensions)), repeats)
+    if opcode == "bitcast":
+        here, there = node.shape.minor_to_major[::-1], operand.minor_to_major[::-1]
+        sizes = [node.shape.dimensions[d] for d in here]
+        moved = dict(zip(there, _regrouped([labels[d] for d in here], sizes, [operand.dimensions[d] for d in there])))
+        return Access(tuple(moved[d] for d in range(operand.rank)), repeats)
+    if opcode == "reduce":
+        reduced = sorted(attrs["dimensions"])
+        inner = new_loops([operand.dimensions[d] for d in reduced], access.loops)
+        moved = dict(zip(others(operand.rank, reduced) + reduced, labels + inner))
+        return Access(tuple(moved[d] for d in range(operand.rank)), repeats and reduced_size(node, operand) <= TINY)
+    if opcode == "slice":
+        triples = zip(labels, attrs["slice"], operand.dimensions)
+        return Access(tuple(x if r == (0, n, 1) else Derived((r, x), _loops([x])) for x, r, n in triples), repeats)
+    if opcode in ("reverse", "dynamic-slice", "dynamic-update-slice", "scatter"):
+        return somehow(False)
+    if opcode == "concatenate":
+        return somehow(False) if access == Access(new_loops(node.shape.dimensions)) else somehow(True)
+    if opcode == "pad":
+        return somehow(node.shape.size > 2 * operand.size)
+    if opcode == "gather":
+        return somehow(node.shape.size > operand.size)
+    if opcode == "reduce-window":
+        return somehow(any(dim.size > dim.stride for dim in attrs["window"]))
+    return access if operand.dimensions == node.shape.dimensions else somehow(True)

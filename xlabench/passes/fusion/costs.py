@@ -1,0 +1,91 @@
+"""Which instructions a kernel can hold, and which are cheap enough to compute twice."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from xlabench.core import Shape
+from xlabench.ir import Editor, Node
+from xlabench.ops import Trait
+
+FREE = frozenset({"bitcast", "broadcast", "constant", "iota", "reshape", "slice"})
+"""They only change which element is read, so every consumer gets its own copy."""
+ONLY_AS_ROOT = frozenset({"dynamic-update-slice", "scatter", "select-and-scatter"})
+_MOVES = frozenset({"concatenate", "copy", "dynamic-slice", "gather", "pad", "reverse", "transpose"})
+_FUSIBLE = FREE | ONLY_AS_ROOT | _MOVES | {"reduce", "reduce-window"}
+_MOST_REPEATED_WEIGHT = 8
+
+
+def weight(node: Node) -> int:
+    """Roughly the instructions that one element takes."""
+    if node.opcode in FREE:
+        return 0
+    if node.opcode in ("reduce", "reduce-window") or node.has(Trait.TRANSCENDENTAL):
+        return 16
+    return 4 if node.opcode in ("divide", "remainder", "gather", "concatenate") else 1
+
+
+def _is_plain(shape: Shape) -> bool:
+    type_ = shape.element_type
+    ordinary = type_.bits >= (16 if type_.is_float else 8) and not type_.is_complex
+    return ordinary and shape.size > 0 and (shape.layout is None or shape.layout.is_permutation)
+
+
+def obstacle(editor: Editor, node: Node, extra: frozenset[str] = frozenset()) -> str | None:
+    """Why an instruction can be in no fusion."""
+    if node.opcode == "parameter":
+        return "it is a parameter, so it is in memory already"
+    if node.opcode not in _FUSIBLE and node.opcode not in extra and not node.has(Trait.ELEMENTWISE):
+        return f"a {node.opcode} is not a loop over elements"
+    if node.opcode == "constant" and (node.shape.size > 1 or node.attrs["value"] is None):
+        return "it is an array constant, so it is in memory already"
+    if editor.is_fixed(node):
+        return "its layout is pinned" if node.pinned else "it has a side effect, a control edge or a dynamic size"
+    shapes = [leaf for _, leaf in node.shape.leaves()] + [operand.shape for operand in editor.operands(node)]
+    if not all(map(_is_plain, shapes)):
+        return "it has an empty array, a rare element type or a layout that is not dense"
+    return None
+
+
+def reorders(editor: Editor, node: Node) -> bool:
+    """Whether it changes which dimension is contiguous in memory."""
+    if node.opcode not in ("copy", "transpose"):
+        return False
+    source, order = editor[node.operands[0]].shape, node.attrs.get("dimensions") or range(node.shape.rank)
+    before = [d for d in source.minor_to_major if source.dimensions[d] > 1]
+    after = [order[d] for d in node.shape.minor_to_major if node.shape.dimensions[d] > 1]
+    return before[:1] != after[:1]
+
+
+class Cone(NamedTuple):
+    """What computing an instruction once more would take: arithmetic, and the bytes read from each array."""
+
+    weight: int
+    reads: dict[str, int]
+
+    def is_cheap(self, node: Node) -> bool:
+        return self.weight <= _MOST_REPEATED_WEIGHT and sum(self.reads.values()) < 2 * node.shape.byte_size
+
+
+def worth_repeating(editor: Editor, fusible: set[str]) -> set[str]:
+    """The instructions that cost less to compute again in each consumer than to write and read back."""
+    cones: dict[str, Cone] = {}
+    cheap = set()
+    for node in editor:
+        if node.name not in fusible or node.opcode in ONLY_AS_ROOT or node.opcode == "reduce":
+            continue
+        total, reads = weight(node), {}
+        for operand in editor.operands(node):
+            inlined = operand.name in cheap or (operand.name in cones and len(editor.users(operand.name)) == 1)
+            if inlined and not (node.opcode == "broadcast" and cones[operand.name].weight):
+                total += cones[operand.name].weight
+                reads |= cones[operand.name].reads
+            else:
+                reads[operand.name] = min(
+                    operand.shape.byte_size, node.shape.size * operand.shape.element_type.byte_size
+                )
+        # Past the limit only the weight matters, which keeps a long chain linear.
+        cone = cones[node.name] = Cone(total, reads if total <= _MOST_REPEATED_WEIGHT else {})
+        if cone.is_cheap(node) or node.opcode in ("constant", "iota"):
+            cheap.add(node.name)
+    return cheap

@@ -1,0 +1,74 @@
+"""Why two neighbouring instructions are in different kernels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xlabench.core import Displayable, Error
+from xlabench.ir import Instruction, Module, ModuleEditor
+from xlabench.passes.call_inliner import inline
+from xlabench.passes.fusion.fusion import Fusion
+
+
+@dataclass(frozen=True, repr=False)
+class WhyNotFused(Displayable):
+    producer: Instruction
+    consumer: Instruction
+    reason: str
+    fusible: bool = False
+    """Whether they are in one kernel, or the fusion pass would put them in one."""
+
+    def __repr__(self) -> str:
+        verdict = "can be fused with" if self.fusible else "is not fused into"
+        return f"%{self.producer.name} {verdict} %{self.consumer.name}: {self.reason}."
+
+
+def why_not_fused(module: Module, a: str | Instruction, b: str | Instruction) -> WhyNotFused:
+    """Why the value that one instruction passes to another goes through memory. Either may be a fusion, or in one."""
+    first, second = module[a], module[b]
+    outer = _outermost(first), _outermost(second)
+    if outer[0] == outer[1]:
+        return WhyNotFused(first, second, f"both are in %{outer[0].name} already", fusible=True)
+    for (producer, consumer), named in ((outer, (first, second)), (outer[::-1], (second, first))):
+        for operand in consumer.operands:
+            source = operand
+            while source != producer and source.opcode in ("get-tuple-element", "bitcast"):
+                source = source.operands[0]
+            if source == producer:
+                return WhyNotFused(*named, *_reason(module, operand))
+    raise Error(f"%{first.name} and %{second.name} are not neighbours: neither reads the other's result")
+
+
+def _outermost(instruction: Instruction) -> Instruction:
+    """The fusion that holds an instruction, or else the instruction."""
+    for body in reversed(list(instruction.module.bodies.values())):
+        for node in body.nodes:
+            if node.opcode == "fusion" and node.attrs["calls"] == instruction.body.name:
+                return _outermost(Instruction(instruction.module, body, node))
+    return instruction
+
+
+def _reason(module: Module, value: Instruction) -> tuple[str, bool]:
+    """Undo the fusions around a value and ask the pass what it would do."""
+    editor = ModuleEditor(module, "fusion").edit(value.body.name)
+    # A marker follows the value through inlining, and goes before the pass looks.
+    marker = editor.add("tuple", [value.node], parents=[value.node])
+    for node in editor:
+        if node.opcode == "fusion" and not editor.has_control_edges(node):
+            inline(editor, node, module.bodies[node.attrs["calls"]])
+    for node in editor:
+        if node.opcode == "get-tuple-element" and (whole := editor[node.operands[0]]).opcode == "tuple":
+            editor.replace(node, editor[whole.operands[node.attrs["index"]]])
+    (name,) = editor[marker.name].operands
+    editor.remove(marker.name)
+    owner = editor.owner
+    owner.commit(editor.name)
+    editor = owner.edit(editor.name)
+    grouping = Fusion().plan(editor)
+    while editor[name].opcode in ("bitcast", "get-tuple-element") and (
+        name not in grouping.reasons or editor[name].opcode != "bitcast"
+    ):
+        name = editor[name].operands[0]
+    if name in grouping.reasons:
+        return grouping.reasons[name], False
+    return "nothing stands in the way, and the fusion pass with its default options does fuse them", True
