@@ -1,19 +1,20 @@
 """A Jupyter-first workbench for XLA's HLO."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from xlabench.core import display
 
 if TYPE_CHECKING:
-    from xlabench import hlo, passes
+    from xlabench import hlo, passes, views
     from xlabench.analysis.cost import cost
     from xlabench.analysis.diff import diff
     from xlabench.analysis.why import why
     from xlabench.backends import compare, compile, memory
-    from xlabench.builder import Builder, computation
-    from xlabench.core import Error, Layout, Literal, Shape
-    from xlabench.evaluator import evaluate, trace
+    from xlabench.builder import Builder, Tracer, computation
+    from xlabench.core import Error, Layout, Literal, ProgramShape, Shape
+    from xlabench.evaluator import evaluate, evaluate_instruction, evaluate_op, trace, try_evaluate_instruction
     from xlabench.investigate import blame_pass, check_against_xla, first_nan, load_dump, precision, shrink, sweep
     from xlabench.ir import Module
     from xlabench.passes.fusion import why_not_fused
@@ -29,7 +30,9 @@ __all__ = [
     "LayoutExplorer",
     "Literal",
     "Module",
+    "ProgramShape",
     "Shape",
+    "Tracer",
     "Workbench",
     "blame_pass",
     "check_against_xla",
@@ -39,6 +42,8 @@ __all__ = [
     "cost",
     "diff",
     "evaluate",
+    "evaluate_instruction",
+    "evaluate_op",
     "first_nan",
     "from_jax",
     "hlo",
@@ -52,17 +57,19 @@ __all__ = [
     "shrink",
     "sweep",
     "trace",
+    "try_evaluate_instruction",
+    "views",
     "why",
     "why_not_fused",
 ]
 
 # Each layer loads when one of its names is first used, which keeps `import xlabench` quick.
 _EXPORTS = {
-    "core": ("Error", "Layout", "Literal", "Shape"),
+    "core": ("Error", "Layout", "Literal", "ProgramShape", "Shape"),
     "ir": ("Module",),
     "text": ("load", "parse"),
-    "builder": ("Builder", "computation"),
-    "evaluator": ("evaluate", "trace"),
+    "builder": ("Builder", "Tracer", "computation"),
+    "evaluator": ("evaluate", "evaluate_instruction", "evaluate_op", "trace", "try_evaluate_instruction"),
     "text.jax_import": ("from_jax",),
     "analysis.cost": ("cost",),
     "analysis.diff": ("diff",),
@@ -76,7 +83,7 @@ _EXPORTS = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("hlo", "passes"):
+    if name in ("hlo", "passes", "views"):
         return importlib.import_module(f"xlabench.{name}")
     for module, names in _EXPORTS.items():
         if name in names:
@@ -89,4 +96,11 @@ def __dir__() -> list[str]:
     return __all__
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """Register the `%%hlo` magic. Importing xlabench in IPython does so too."""
+    importlib.import_module("xlabench.magics").register(shell)
+
+
 display.set_renderer(lambda value: importlib.import_module("xlabench.views").html(value))
+if (_ipython := sys.modules.get("IPython")) and (_shell := _ipython.get_ipython()):
+    load_ipython_extension(_shell)

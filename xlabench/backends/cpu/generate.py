@@ -32,7 +32,7 @@ def generate(task: Task, host: Host, threads: int) -> Kernel | None:
     return plan and plan.kernel()
 
 
-def scratch_bytes(task: Task, host: Host, threads: int) -> int:
-    """What the task's kernel needs, without writing its code."""
+def scratch_bytes(task: Task, host: Host, threads: int) -> int | None:
+    """What the task's kernel needs, if it has one, without writing its code."""
     plan = _plan(task, host, threads)
-    return plan.scratch_bytes if plan else 0
+    return plan and plan.scratch_bytes

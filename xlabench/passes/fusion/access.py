@@ -120,7 +120,7 @@ def operand_access(node: Node, number: int, operand: Shape, access: Access) -> A
     if opcode == "pad":
         return somehow(node.shape.size > 2 * operand.size)
     if opcode == "gather":
-        return somehow(node.shape.size > operand.size)
+        return somehow(number == 0 and node.shape.size > operand.size)
     if opcode == "reduce-window":
         return somehow(any(dim.size > dim.stride for dim in attrs["window"]))
     return access if operand.dimensions == node.shape.dimensions else somehow(True)

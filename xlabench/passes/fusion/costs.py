@@ -67,12 +67,12 @@ class Cone(NamedTuple):
         return self.weight <= _MOST_REPEATED_WEIGHT and sum(self.reads.values()) < 2 * node.shape.byte_size
 
 
-def worth_repeating(editor: Editor, fusible: set[str]) -> set[str]:
-    """The instructions that cost less to compute again in each consumer than to write and read back."""
+def worth_repeating(editor: Editor, fusible: set[str]) -> dict[str, int]:
+    """The instructions that cost less to compute again than to write and read back, each with that weight."""
     cones: dict[str, Cone] = {}
-    cheap = set()
+    cheap = {}
     for node in editor:
-        if node.name not in fusible or node.opcode in ONLY_AS_ROOT or node.opcode == "reduce":
+        if node.name not in fusible or node.opcode in ONLY_AS_ROOT:
             continue
         total, reads = weight(node), {}
         for operand in editor.operands(node):
@@ -87,5 +87,5 @@ def worth_repeating(editor: Editor, fusible: set[str]) -> set[str]:
         # Past the limit only the weight matters, which keeps a long chain linear.
         cone = cones[node.name] = Cone(total, reads if total <= _MOST_REPEATED_WEIGHT else {})
         if cone.is_cheap(node) or node.opcode in ("constant", "iota"):
-            cheap.add(node.name)
+            cheap[node.name] = total
     return cheap

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -31,8 +32,6 @@ class Group:
     rows: frozenset[Loop] | None = None
     """The loops that its reductions' results depend on, once it has one."""
     reorders: bool = False
-    waste: int = 0
-    """The weight of what it computes more often than needed."""
     has_product: bool = False
     kept_out: frozenset[str] = frozenset()
 
@@ -125,7 +124,7 @@ class Grouping:
         if costs.reorders(editor, node) and group.rows is not None:
             return f"it changes the contiguous dimension, which the reduction in the kernel of %{root.name} cannot tile"
         repeated = any(access.repeats and not group.is_outer(access) for access in accesses)
-        if repeated and costs.weight(node) and group.waste + costs.weight(node) > _MOST_WASTE:
+        if repeated and costs.weight(node) and self._cheap.get(node.name, math.inf) > _MOST_WASTE:
             return f"the kernel of %{root.name} reads each element many times, and would compute it as often"
         return None
 
@@ -212,8 +211,6 @@ class Grouping:
         group.reorders |= costs.reorders(self.editor, node)
         if node.opcode == "reduce" and not self._is_tiny(node):
             group.rows = next(iter(accesses)).loops
-        elif any(access.repeats and not group.is_outer(access) for access in accesses):
-            group.waste += costs.weight(node)
         for number, operand in enumerate(self.editor.operands(node)):
             reads = self._uses[operand.name].setdefault(group, set())
             reads.update(operand_access(node, number, operand.shape, access) for access in accesses)
