@@ -14,6 +14,7 @@ T = TypeVar("T")
 Tree: TypeAlias = T | list["Tree[T]"]
 """Something for each array of a shape: tuples are lists."""
 
+CONTROL_FLOW = ("call", "while", "conditional")
 PASSES_THROUGH = ("opt-barrier", "add-dependency", "domain")
 """Opcodes whose result is their first operand."""
 
@@ -78,10 +79,15 @@ def overwritable_parameters(kernel: Body) -> frozenset[int]:
     return frozenset(n for n, p in enumerate(kernel.parameters) if p.name in local and _lie_alike(p.shape, first))
 
 
+def update_count(node: Node) -> int:
+    """How many of its first operands an instruction gives back with a part changed."""
+    return len(node.operands) // 2 if node.opcode == "scatter" else int(node.opcode == "dynamic-update-slice")
+
+
 def updated_parameters(kernel: Body) -> tuple[int, ...]:
     """For a kernel that only changes a part of some parameters: their numbers, one for each output. Else nothing."""
     root = kernel[kernel.root]
-    count = {"dynamic-update-slice": 1, "scatter": len(root.operands) // 2}.get(root.opcode, 0)
+    count = update_count(root)
     if not count or any(parameter.shape.is_tuple for parameter in kernel.parameters):
         return ()
     targets = [kernel[name] for name in root.operands[:count]]

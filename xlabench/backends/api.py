@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import statistics
 import time
 from collections.abc import Iterable
@@ -54,11 +55,8 @@ def compile(
 def memory(module: Module, backend: str = "cpu", *, donate: Iterable[int | str] = ()) -> Memory:
     """The buffer plan of a module as it stands, with no pass run. Nothing is compiled, run or allocated."""
     donated = _donated(module, backend, donate)
-    if _TARGETS[backend] == "cpu":
-        from xlabench.backends.cpu import plan_module
-    else:
-        from xlabench.backends.gpu import plan_module
-    return Memory(plan_module(module, donated), _TARGETS[backend])
+    target = importlib.import_module(f"xlabench.backends.{_TARGETS[backend]}")
+    return Memory(target.plan_module(module, donated), _TARGETS[backend])
 
 
 def compare(

@@ -8,14 +8,13 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from xlabench.analysis.aliasing import CONTROL_FLOW
+from xlabench.analysis.schedule import sequential_bodies
 from xlabench.backends.executable import Executable, Sample
 from xlabench.core import Literal, Value
 from xlabench.evaluator import Frame, execute
 from xlabench.ir import Instruction, Module, Node
-from xlabench.ir.graph import post_order
 from xlabench.ops import Trait
-
-_CONTROL = ("call", "while", "conditional")
 
 
 class InterpretedExecutable(Executable):
@@ -35,33 +34,28 @@ class InterpretedExecutable(Executable):
     @cached_property
     def _working(self) -> dict[tuple[str, str], Instruction]:
         """What would be a kernel."""
-        bodies = self.module.bodies
-
-        def entered(name: str) -> list[str]:
-            return [callee for node in bodies[name].nodes if node.opcode in _CONTROL for callee in node.callees]
-
         return {
-            (name, node.name): Instruction(self.module, bodies[name], node)
-            for name in post_order([self.module.entry_name], entered)
-            for node in bodies[name].nodes
-            if node.opcode not in (*_CONTROL, "parameter", "constant") and not node.has(Trait.FORWARDS)
+            (body.name, node.name): Instruction(self.module, body, node)
+            for body in sequential_bodies(self.module)
+            for node in body.nodes
+            if node.opcode not in (*CONTROL_FLOW, "parameter", "constant") and not node.has(Trait.FORWARDS)
         }
 
     def _sample_kernels(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> list[Sample]:
         seconds: defaultdict[Instruction, float] = defaultdict(float)
         launches: Counter[Instruction] = Counter()
+        last = time.perf_counter()
 
         def observe(stack: Sequence[Frame], node: Node, operands: Sequence[Value], value: Value) -> Value:
             nonlocal last
             now = time.perf_counter()
             # What runs inside a fusion counts towards the fusion, which is seen after it.
-            if all(frame.caller is None or frame.caller.opcode in _CONTROL for frame in stack):
+            if all(frame.caller is None or frame.caller.opcode in CONTROL_FLOW for frame in stack):
                 if instruction := self._working.get((stack[-1].body.name, node.name)):
                     seconds[instruction] += now - last
                     launches[instruction] += 1
                 last = time.perf_counter()
             return value
 
-        last = time.perf_counter()
         execute(self.module, arguments, self._chosen(options), observe)
         return [Sample(each, seconds[each], launches[each], self.backend != "evaluator") for each in seconds]

@@ -219,7 +219,7 @@ class Lowering:
 
         def needed(caller: str) -> list[str]:
             nodes = () if caller in self._unchanged else bodies[caller].nodes
-            return [callee for n in nodes if n.opcode in ("call", "while", "conditional") for callee in n.callees]
+            return [callee for n in nodes if n.opcode in aliasing.CONTROL_FLOW for callee in n.callees]
 
         for callee in post_order([name], needed):
             if callee not in self._unchanged:

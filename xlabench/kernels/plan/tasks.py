@@ -57,7 +57,7 @@ class Tasks:
             body = module.bodies[name]
             if self._repacking.intersection(body.callees):
                 self._repacking.add(name)
-            if not all([is_dense(node.shape) for node in body.nodes]):
+            if not all(is_dense(node.shape) for node in body.nodes):
                 if any(repacks(node, body) for node in body.nodes):
                     self._repacking.add(name)
                 body = replace(body, nodes=tuple(node._replace(shape=dense(node.shape)) for node in body.nodes))

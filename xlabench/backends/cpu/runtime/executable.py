@@ -174,5 +174,5 @@ def _fall_back(interpreter: Interpreter, launch: Launch, addresses: Array) -> No
 
 
 def _array_at(address: int, view: View) -> Array:
-    memory = (ctypes.c_char * view.size).from_address(address)
+    memory = memoryview((ctypes.c_char * view.size).from_address(address))
     return np.ndarray(view.shape.dimensions, view.shape.element_type.dtype, memory, 0, byte_strides(view.shape))

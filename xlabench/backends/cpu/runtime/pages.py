@@ -109,4 +109,4 @@ def allocator(shape: Shape, size: int) -> Callable[[], Array]:
         return functools.partial(POOL.array, size_class(size), shape.dimensions, dtype, strides)
     if shape.minor_to_major == tuple(reversed(range(shape.rank))) or not shape.size:
         return functools.partial(np.empty, shape.dimensions, dtype)
-    return functools.partial(np.ndarray, shape.dimensions, dtype, None, 0, strides)
+    return lambda: np.ndarray(shape.dimensions, dtype, strides=strides)

@@ -76,7 +76,7 @@ class Program:
 
     def _launch(self, launch: Launch) -> None:
         buffers = [view.buffer for view in launch.inputs + launch.outputs]
-        position = self._entries(buffers + [launch.scratch] if launch.scratch else buffers)
+        position = self._entries([*buffers, launch.scratch] if launch.scratch else buffers)
         if loaded := self._kernels.get(launch.task.key) if launch.task else None:
             for symbol, items in loaded.kernel.stages:
                 self._stage(loaded.library[symbol], position, items, is_shared=items > 1)

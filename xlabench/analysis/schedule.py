@@ -1,0 +1,160 @@
+"""Orders of a computation's instructions, and the memory that each needs."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Callable, Sequence
+
+from xlabench.analysis.aliasing import (
+    CONTROL_FLOW,
+    PASSES_THROUGH,
+    Tree,
+    arrays_of,
+    flatten,
+    unflatten,
+    update_count,
+    updated_parameters,
+)
+from xlabench.ir import Body, Module, Node
+from xlabench.ir.graph import post_order
+
+
+class Scheduling:
+    """A computation as instructions that make and read arrays. Both are known by their numbers."""
+
+    def __init__(self, body: Body, module: Module) -> None:
+        self._nodes = body.nodes
+        numbers = {node.name: number for number, node in enumerate(body.nodes)}
+        self._before = [[numbers[name] for name in dict.fromkeys(n.operands + n.control)] for n in body.nodes]
+        effects = [number for number, node in enumerate(body.nodes) if module.has_side_effect(node)]
+        for earlier, later in itertools.pairwise(effects):
+            if earlier not in self._before[later]:
+                self._before[later].append(earlier)
+        self._after: list[list[int]] = [[] for _ in body.nodes]
+        for number, before in enumerate(self._before):
+            for earlier in before:
+                self._after[earlier].append(number)
+
+        self._sizes: list[int] = []
+        self._makes: list[list[int]] = []
+        self._reads: list[list[int]] = []
+        self._updates: list[list[int]] = []
+        arrays: dict[str, Tree[int]] = {}
+        for node in body.nodes:
+            arrays[node.name] = self._add(node, [arrays[name] for name in node.operands], body, module)
+        self._readers: list[list[int]] = [[] for _ in self._sizes]
+        for number, reads in enumerate(self._reads):
+            for array in reads:
+                self._readers[array].append(number)
+        self._uses = [len(readers) for readers in self._readers]
+        for array in flatten(arrays[body.root]):
+            self._uses[array] += 1
+
+    def _add(self, node: Node, operands: list[Tree[int]], body: Body, module: Module) -> Tree[int]:
+        result: Tree[int] | None = None
+        if node.opcode == "tuple":
+            result = operands
+        elif node.opcode == "get-tuple-element" and isinstance(operands[0], list):
+            result = operands[0][node.attrs["index"]]
+        elif node.opcode == "bitcast" or node.opcode in PASSES_THROUGH:
+            result = operands[0]
+        first, read = len(self._sizes), list[int]() if result is not None else flatten(operands)
+        if result is None:
+            is_state = node.opcode == "parameter" and body.name != module.entry_name
+            is_free = node.opcode in ("parameter", "constant") and not is_state
+            self._sizes += [0 if is_free else shape.byte_size for shape in arrays_of(node.shape)]
+            result = unflatten(node.shape, iter(range(first, len(self._sizes))))
+        self._makes.append(list(range(first, len(self._sizes))))
+        self._reads.append(list(dict.fromkeys(read)))
+        self._updates.append([read[number] for number in _updated_operands(node, module)])
+        return result
+
+    def best_order(self) -> list[str]:
+        """Of several orders, the one that copies least and then peaks lowest. A tie keeps the given order."""
+        given = range(len(self._nodes))
+        deep = {number: rank for rank, number in enumerate(self._depth_first())}
+        ranks: list[Callable[[int, int], int]] = [lambda n, _: deep[n], lambda n, _: n, lambda _, growth: growth]
+        best = min([given, *map(self._greedy, ranks)], key=self._cost)
+        return [self._nodes[number].name for number in best]
+
+    def _cost(self, order: Sequence[int]) -> tuple[int, int]:
+        uses, sizes = self._uses.copy(), self._sizes
+        parameters = [n for n, node in enumerate(self._nodes) if node.opcode == "parameter"]
+        live = peak = sum([sizes[array] for number in parameters for array in self._makes[number]])
+        copied = 0
+        for number in order:
+            made = self._makes[number] if self._nodes[number].opcode != "parameter" else []
+            live += sum([sizes[array] for array in made])
+            in_place = sum([sizes[array] for array in self._updates[number] if uses[array] == 1])
+            copied += sum([sizes[array] for array in self._updates[number]]) - in_place
+            peak = max(peak, live - in_place)
+            for array in self._reads[number]:
+                uses[array] -= 1
+            live -= sum([sizes[array] for array in self._reads[number] + made if not uses[array]])
+        return copied, peak
+
+    def _greedy(self, rank: Callable[[int, int], int]) -> list[int]:
+        """Takes what frees memory at once, an update of what others must still read last, and the rest by rank."""
+        uses, sizes = self._uses.copy(), self._sizes
+        waiting = [len(before) for before in self._before]
+        ready: list[tuple[int, int, int]] = []
+        order: dict[int, None] = {}
+
+        def offer(number: int) -> None:
+            growth = sum([sizes[array] for array in self._makes[number]])
+            growth -= sum([sizes[array] for array in self._reads[number] if uses[array] == 1])
+            if any(uses[array] > 1 and sizes[array] for array in self._updates[number]):
+                heapq.heappush(ready, (2, 0, number))
+            elif growth <= 0 or self._nodes[number].opcode == "parameter":
+                heapq.heappush(ready, (0, 0, number))
+            else:
+                heapq.heappush(ready, (1, rank(number, growth), number))
+
+        for number, count in enumerate(waiting):
+            if not count:
+                offer(number)
+        while ready:
+            number = heapq.heappop(ready)[2]
+            if number in order:
+                continue
+            order[number] = None
+            for array in self._reads[number]:
+                uses[array] -= 1
+                if uses[array] == 1:
+                    for reader in self._readers[array]:
+                        if reader not in order and not waiting[reader]:
+                            offer(reader)
+            for later in self._after[number]:
+                waiting[later] -= 1
+                if not waiting[later]:
+                    offer(later)
+        return list(order)
+
+    def _depth_first(self) -> list[int]:
+        """Of an instruction's operands, the one at the end of the longest chain goes first."""
+        depths: list[int] = []
+        for before in self._before:
+            depths.append(1 + max([depths[earlier] for earlier in before], default=0))
+        numbers = {node.name: number for number, node in enumerate(self._nodes)}
+
+        def deepest_first(among: list[int]) -> list[str]:
+            return [self._nodes[number].name for number in sorted(among, key=lambda number: -depths[number])]
+
+        ends = deepest_first([number for number, after in enumerate(self._after) if not after])
+        return [numbers[name] for name in post_order(ends, lambda name: deepest_first(self._before[numbers[name]]))]
+
+
+def _updated_operands(node: Node, module: Module) -> Sequence[int]:
+    if node.opcode == "fusion":
+        return updated_parameters(module.bodies[node.attrs["calls"]])
+    return range(update_count(node))
+
+
+def sequential_bodies(module: Module) -> list[Body]:
+    """The computations that run as a sequence of kernels, and not inside one."""
+
+    def entered(name: str) -> list[str]:
+        return [callee for node in module.bodies[name].nodes if node.opcode in CONTROL_FLOW for callee in node.callees]
+
+    return [module.bodies[name] for name in post_order([module.entry_name], entered)]
