@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from xlabench.core import ElementType, Error, did_you_mean
 
 LAUNCH_SECONDS = 2e-6
-"""The least that the model charges for a kernel."""
+"""What the model charges for starting a kernel."""
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,10 @@ class Card:
     f16_flops: float
     """Dense, on the tensor cores."""
 
-    def peak_flops(self, element_type: ElementType, *, tensor_cores: bool = False) -> float:
-        if element_type == "f64":
-            return self.f64_flops
-        if tensor_cores:
-            return self.tf32_flops if element_type == "f32" else self.f16_flops
-        return self.f32_flops
+    def product_flops(self, operands: ElementType, tf32: bool) -> float:
+        if operands == "f32":
+            return self.tf32_flops if tf32 else self.f32_flops
+        return self.f64_flops if operands == "f64" else self.f16_flops
 
 
 CARDS = {

@@ -19,6 +19,8 @@ _DLPACK_ON_GPU = (2, 13)  # kDLCUDA and kDLCUDAManaged
 _DATA_TYPES = {"f16": "CUDA_R_16F", "bf16": "CUDA_R_16BF", "f32": "CUDA_R_32F", "f64": "CUDA_R_64F"}
 _NO_NARROW_PARTIAL_SUMS = 16  # CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION, which CuPy does not export
 _ZERO_AND_ONE = {False: np.array([0, 1], np.float32), True: np.array([0, 1], np.float64)}
+_PAUSE = Launch("spin", 1, 1)
+_PAUSE_SOURCE = 'extern "C" __global__ void spin() { for (auto start = clock64(); clock64() - start < 100000;); }'
 
 
 def why_no_gpu() -> str | None:
@@ -179,7 +181,13 @@ class CupyDevice:
             graph = self._stream.end_capture()
         return functools.partial(graph.launch, self._stream)
 
-    def event(self) -> Any:
+    @functools.cached_property
+    def _pause(self) -> Any:
+        return self.load(_PAUSE_SOURCE, [_PAUSE])[_PAUSE.symbol]
+
+    def event(self, *, after_pause: bool = False) -> Any:
+        if after_pause:
+            self.launch(self._pause, _PAUSE, [])
         return self._stream.record(self._cupy.cuda.Event())
 
     def seconds(self, start: Any, end: Any) -> float:

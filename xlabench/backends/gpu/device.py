@@ -42,6 +42,9 @@ class Memory:
     def span(self) -> Span:
         return Span(self.address, self.size)
 
+    def overlaps(self, other: Memory) -> bool:
+        return self.address < other.address + other.size and other.address < self.address + self.size
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -121,7 +124,7 @@ class Device(Protocol):
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
         """The launches and copies that `work` makes, not yet run, as one call that runs them."""
 
-    def event(self) -> Any:
-        """Mark this point in the queue."""
+    def event(self, *, after_pause: bool = False) -> Any:
+        """Mark this point in the queue. A pause lets the host get ahead, so that its own time is not measured."""
 
     def seconds(self, start: Any, end: Any) -> float: ...

@@ -18,7 +18,8 @@ from xlabench.backends.gpu.device import DeviceError, Gemm, Launch, Memory, Span
 from xlabench.backends.gpu.emulator import blas
 from xlabench.backends.gpu.emulator.toolchain import Built, build_kernels
 from xlabench.backends.gpu.emulator.worker import Region, shared_worker
-from xlabench.core import Array, Literal, Shape
+from xlabench.core import Array, Shape
+from xlabench.core.physical import dense_array
 
 _PAGE = 4096
 
@@ -86,7 +87,7 @@ class Emulator:
         return value
 
     def share(self, memory: Memory, shape: Shape) -> Any:
-        return Literal.from_physical(self._bytes(memory.span).view(shape.element_type.dtype), shape).value
+        return dense_array(self._bytes(Span(memory.address, shape.byte_size)), shape)
 
     def load(self, source: str, launches: Sequence[Launch]) -> dict[str, Any]:
         symbols = tuple(launch.symbol for launch in launches)
@@ -129,8 +130,17 @@ class Emulator:
 
         return replay
 
-    def event(self) -> float:
+    def event(self, *, after_pause: bool = False) -> float:
         return time.perf_counter()
 
     def seconds(self, start: float, end: float) -> float:
         return end - start
+
+
+@functools.cache
+def shared_emulator(settings: str) -> Emulator:
+    """The emulator with some of `reverse,sanitize` switched on. Its executables can pass results to each other."""
+    words = {word.strip() for word in settings.split(",")} - {""}
+    if unknown := words - {"reverse", "sanitize"}:
+        raise DeviceError(f"XLABENCH_EMULATOR may list reverse and sanitize, not {min(unknown)!r}")
+    return Emulator(reverse="reverse" in words, sanitize="sanitize" in words)

@@ -42,6 +42,20 @@ BINARY(pow) BINARY(atan2) BINARY(fmod) BINARY(copysign)
 inline float rsqrtf(float x) { return 1 / sqrt(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 
+// The two conversion instructions for f16.
+inline float half_bits_to_float(unsigned short h) {
+  const unsigned sign = (h & 0x8000u) << 16, rest = (h & 0x7fffu) << 13;
+  if ((h & 0x7c00) == 0x7c00) return emulated_bits<float>(sign | 0x7f800000 | rest);
+  return emulated_bits<float>(sign | rest) * 0x1p112f;
+}
+inline unsigned short float_to_half_bits(float x) {
+  const unsigned bits = emulated_bits<unsigned>(x), sign = bits >> 16 & 0x8000, size = bits & 0x7fffffff;
+  if (x != x) return sign | 0x7e00;
+  if (fabsf(x) >= 65520) return sign | 0x7c00;
+  if (fabsf(x) < 0x1p-14f) return sign | unsigned(rintf(fabsf(x) * 0x1p24f));
+  return sign | (size - (112 << 23) + 0xfff + (size >> 13 & 1)) >> 13;
+}
+
 // The worker calls each kernel through one of these, which turns an array of pointers into arguments.
 template <class... P> inline void emulated_call(void (*kernel)(P*...), void** buffers) {
   struct Call { Call(void (*kernel)(P*...), P*... p) { kernel(p...); } };

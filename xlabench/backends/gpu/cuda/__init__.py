@@ -1,0 +1,1 @@
+"""From a task to CUDA C++ and cuBLAS calls."""

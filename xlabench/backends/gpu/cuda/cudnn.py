@@ -1,0 +1,108 @@
+"""The cuDNN-style calls as loops over their operands, in whatever layouts those were given."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from xlabench.core import Literal, Shape
+from xlabench.ir import Body, Node
+from xlabench.kernels.expr import PRED, Expr
+from xlabench.kernels.index import Index, Var, combination, variables_for
+from xlabench.kernels.lowering import Lowering
+from xlabench.kernels.program import Stage, Store, trips
+from xlabench.kernels.scalar import arithmetic, working_type
+from xlabench.kernels.staging import without_repeats
+from xlabench.kernels.task import Task
+from xlabench.kernels.values import Tensor
+from xlabench.ops.custom import cudnn
+
+BATCH_NORM_TARGETS = (cudnn.BATCH_NORM_INFERENCE, cudnn.BATCH_NORM_TRAINING, cudnn.BATCH_NORM_BACKWARD)
+
+
+def plain_convolution(task: Task) -> Task:
+    """A convolution call as ordinary instructions."""
+    call, nodes = task.root, list(task.body.parameters)
+    plain, result = cudnn.plain_convolution(task.body.site(call, task.bodies)), task.outputs[0]
+
+    def add(opcode: str, shape: Shape, *operands: Node, **attrs: Any) -> Node:
+        nodes.append(Node(f"step.{len(nodes)}", opcode, shape, tuple(each.name for each in operands), attrs))
+        return nodes[-1]
+
+    def filled(shape: Shape, value: float) -> Node:
+        scalar = Shape.array(shape.element_type)
+        return add("broadcast", shape, add("constant", scalar, value=Literal.of(value, scalar)), dimensions=())
+
+    lhs, rhs = (task.body[name] for name in call.operands)
+    if plain.regroup > 1:
+        # The groups leave the output features, and become the slower part of the input features.
+        dims, sizes, type_ = call.attrs["dim_labels"], list(rhs.shape.dimensions), rhs.shape.element_type
+        sizes[dims.kernel_output] //= plain.regroup
+        apart = [*sizes[: dims.kernel_output], plain.regroup, *sizes[dims.kernel_output :]]
+        order = [d for d in range(len(apart)) if d != dims.kernel_output]
+        order.insert(dims.kernel_input, dims.kernel_output)
+        rhs = add("reshape", Shape.array(type_, apart), rhs)
+        rhs = add("transpose", Shape.array(type_, [apart[d] for d in order]), rhs, dimensions=tuple(order))
+        sizes[dims.kernel_input] *= plain.regroup
+        rhs = add("reshape", Shape.array(type_, sizes), rhs)
+    unrounded = result if plain.scale == 1 else result.with_type(working_type([result.element_type]))
+    sums = add("reverse", unrounded, add("convolution", unrounded, lhs, rhs, **plain.attrs), dimensions=plain.reverse)
+    if plain.scale != 1:
+        sums = add("multiply", result, sums, filled(unrounded, plain.scale))
+    root = add("tuple", Shape.tuple_of(task.outputs), sums, *(filled(shape, 0) for shape in task.outputs[1:]))
+    return replace(task, body=Body(task.body.name, tuple(nodes), root.name))
+
+
+def batch_norm(lowering: Lowering, target: str) -> Iterator[tuple[list[Stage], Expr | None]]:
+    """Stages, and the condition on which they run.
+
+    The feature index is an operand, so where several dimensions have the vectors' size, each gets its own stages.
+    """
+    *data, epsilon, feature = lowering.results[0].operands
+    graph = lowering.graph
+    candidates = [d for d, size in enumerate(data[0].sizes) if (size,) == data[1].sizes]
+    for d in candidates:
+        chosen = lowering.element(feature, ())
+        condition = graph.make("compare", PRED, chosen, graph.constant(chosen.type, d), data="EQ")
+        yield _batch_norm(lowering, target, data, epsilon, d), condition if len(candidates) > 1 else None
+
+
+def _batch_norm(lowering: Lowering, target: str, data: Sequence[Tensor], epsilon: Tensor, feature: int) -> list[Stage]:
+    graph, variables = lowering.graph, variables_for(data[0].sizes)
+    type_ = working_type([tensor.shape.element_type for tensor in data])
+    rest = [var for d, var in enumerate(variables) if d != feature]
+
+    def loops(tensor: Tensor) -> Sequence[Var]:
+        return variables if len(tensor.sizes) == len(variables) else [variables[feature]]
+
+    def op(opcode: str, *args: Expr) -> Expr:
+        return arithmetic(graph, opcode, *args)
+
+    def total(value: Expr) -> Expr:
+        return graph.reduce(rest, lowering.binary_combiner("add", type_), [graph.constant(type_, 0)], [value])[0]
+
+    def averaged(sum_: Expr) -> Expr:
+        return op("divide", sum_, graph.constant(type_, trips(rest)))
+
+    x, scale, *more = (graph.convert(lowering.element(t, tuple(map(Index.of, loops(t)))), type_) for t in data)
+    if target == cudnn.BATCH_NORM_BACKWARD:
+        mean, inverse, grad = more
+        unit = op("multiply", op("subtract", x, mean), inverse)
+        grad_scale, grad_offset = total(op("multiply", grad, unit)), total(grad)
+        centred = op(
+            "subtract", op("subtract", grad, averaged(grad_offset)), op("multiply", unit, averaged(grad_scale))
+        )
+        results = [op("multiply", centred, op("multiply", scale, inverse)), grad_scale, grad_offset]
+    else:
+        is_training = target == cudnn.BATCH_NORM_TRAINING
+        mean = averaged(total(x)) if is_training else more[1]
+        centred = op("subtract", x, mean)
+        variance = averaged(total(op("multiply", centred, centred))) if is_training else more[2]
+        inverse = op("rsqrt", op("add", variance, graph.convert(lowering.element(epsilon, ()), type_)))
+        results = [op("add", op("multiply", op("multiply", centred, inverse), scale), more[0]), mean, inverse]
+    stores = []
+    for output, value in zip(lowering.outputs, results):
+        assert output.buffer is not None
+        offset = combination([Index.of(var) for var in loops(output)], output.shape.strides)
+        order = tuple(loops(output)[d] for d in output.shape.minor_to_major[::-1] if output.sizes[d] > 1)
+        stores.append(Store(output.buffer, offset, graph.convert(value, output.buffer.type), order))
+    return without_repeats(lowering.program, Stage(tuple(stores)))

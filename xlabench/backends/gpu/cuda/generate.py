@@ -1,0 +1,142 @@
+"""Chooses how each stage of a task maps to threads, and puts the task's kernel together."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from xlabench.backends.gpu.cuda import cudnn, loops, reductions, scatters
+from xlabench.backends.gpu.cuda.function import Function
+from xlabench.backends.gpu.cuda.products import Product, on_cublas
+from xlabench.backends.gpu.cuda.sorting import Sort, is_sort
+from xlabench.backends.gpu.cuda.transposes import transposed
+from xlabench.backends.gpu.device import MAX_PARAMETERS, Gemm, Launch
+from xlabench.kernels.expr import Buffer
+from xlabench.kernels.lowering import Lowering, lower
+from xlabench.kernels.program import Program, Stage
+from xlabench.kernels.task import Task
+from xlabench.kernels.values import Unsupported
+from xlabench.ops.custom.cudnn import CONV_TARGETS
+
+PRELUDE = Path(__file__).with_name("prelude.cuh").read_text()
+
+
+class Part(NamedTuple):
+    """Bytes of one of a kernel's buffers: its inputs, its outputs, then its scratch."""
+
+    slot: int
+    offset: int
+    size: int
+
+    @staticmethod
+    def of(buffer: Buffer, first: int = 0) -> Part:
+        width = buffer.type.byte_size
+        return Part(buffer.slot, buffer.byte_offset + first * width, (buffer.size - first) * width)
+
+
+class Call(NamedTuple):
+    what: Launch | Gemm
+    arguments: tuple[Part, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """All that one instruction does on the device."""
+
+    source: str
+    """Its functions, which need the prelude, and its cuBLAS calls as comments."""
+    calls: tuple[Call, ...]
+    scratch_bytes: int
+
+    @property
+    def launches(self) -> list[Launch]:
+        return list(dict.fromkeys(call.what for call in self.calls if isinstance(call.what, Launch)))
+
+    @property
+    def gemms(self) -> list[Gemm]:
+        return [call.what for call in self.calls if isinstance(call.what, Gemm)]
+
+
+def translation_unit(kernels: Iterable[Kernel]) -> str:
+    return "\n".join([PRELUDE, *(kernel.source for kernel in kernels)])
+
+
+@functools.lru_cache(maxsize=2048)
+def generate(task: Task, tf32: bool = False) -> Kernel | None:
+    """The task's kernel, or None where it must go to the evaluator."""
+    try:
+        program, steps = _steps(task, tf32)
+    except Unsupported:
+        return None
+    roles = [f"operand {n}: {shape}" for n, shape in enumerate(task.inputs)]
+    roles += [*(f"result {n}: {shape}" for n, shape in enumerate(task.outputs)), "scratch"]
+    texts: dict[str, None] = {}
+    launches: dict[str, Launch] = {}
+    calls = []
+    for step in steps:
+        if isinstance(step, Product):
+            calls.append(Call(step.call, tuple(Part.of(*start) for start in step.starts)))
+            texts[_comment(step, roles)] = None
+            continue
+        if len(step.buffers) > MAX_PARAMETERS:
+            return None
+        fresh = Launch(f"{step.kind}_{task.key[:10]}_{len(launches)}", step.grid, step.threads, step.shared_bytes)
+        launch = launches.setdefault(step.source("", roles), fresh)
+        calls.append(Call(launch, tuple(map(Part.of, step.buffers))))
+        texts[step.source(launch.symbol, roles)] = None
+    return Kernel("\n".join(texts), tuple(calls), program.scratch_bytes)
+
+
+def _steps(task: Task, tf32: bool) -> tuple[Program, Sequence[Function | Product]]:
+    target = task.root.attrs.get("custom_call_target")
+    if is_sort(task):
+        sort = Sort(task)
+        return sort.program, list(sort.functions())
+    if target in cudnn.BATCH_NORM_TARGETS and task.inputs[0].size:
+        lowering, steps = Lowering(task), []
+        for stages, condition in cudnn.batch_norm(lowering, target):
+            for step in _mapped(lowering.program, stages):
+                if condition and isinstance(step, Function):
+                    step.require(condition)
+                steps.append(step)
+        return lowering.program, steps
+    if target in CONV_TARGETS:
+        task = cudnn.plain_convolution(task)
+    if (program := lower(task)) is None:
+        raise Unsupported(task.root.opcode)
+    has_product = any(node.opcode in ("dot", "convolution") for node in task.body.nodes)
+    return program, list(_mapped(program, program.stages, use_cublas=has_product, tf32=tf32))
+
+
+def _mapped(
+    program: Program, stages: Sequence[Stage], *, use_cublas: bool = False, tf32: bool = False
+) -> Iterator[Function | Product]:
+    pending: list[Stage | Product] = [*reversed(stages)]
+    while pending:
+        stage = pending.pop()
+        parts: Sequence[Stage | Product]
+        if isinstance(stage, Product):
+            yield stage
+        elif stage.ordered:
+            if parts := scatters.last_writers(program, stage):
+                pending += reversed(parts)
+            else:
+                yield scatters.atomic(stage) or scatters.scan(program, stage) or loops.in_turn(stage)
+        elif not stage.reductions:
+            yield transposed(stage) or loops.loop(stage)
+        elif parts := (use_cublas and on_cublas(program, stage, tf32)) or reductions.divided(program, stage):
+            pending += reversed(parts)
+        else:
+            yield reductions.reduction(stage)
+
+
+def _comment(product: Product, roles: Sequence[str]) -> str:
+    call = product.call
+    lines = [f"// cublasGemmStridedBatchedEx: m={call.m} n={call.n} k={call.k} batch={call.batch}{' TF32' * call.tf32}"]
+    for name, matrix, (buffer, first) in zip("ABC", (call.a, call.b, call.c), product.starts):
+        how = f"ld={matrix.leading} stride={matrix.batch_stride}" + " transposed" * matrix.transposed
+        lines.append(f"//   {name}: {how}{f' from element {first}' * bool(first)}, in {roles[buffer.slot]}")
+    return "\n".join(lines) + "\n"

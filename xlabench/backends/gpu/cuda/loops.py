@@ -1,0 +1,39 @@
+"""Stages whose threads do not cooperate."""
+
+from collections.abc import Sequence
+
+from xlabench.backends.gpu.cuda.function import BLOCK, Function, ceil_div
+from xlabench.backends.gpu.cuda.vectors import each_lane, vector_width
+from xlabench.backends.gpu.device import WARP
+from xlabench.kernels.index import Var
+from xlabench.kernels.program import Stage, trips
+
+
+def spread(kind: str, stage: Stage, variables: Sequence[Var], width: int = 1) -> Function:
+    """A function in which neighbouring threads are at neighbouring steps of the variables."""
+    count = trips(variables) // width
+    threads = min(BLOCK, ceil_div(count, WARP) * WARP)
+    f = Function.for_stage(kind, stage, ceil_div(count, threads), threads)
+    thread = f"{f.block_number} * {threads} + int(threadIdx.x)"
+    first = f.let(f.index_type, f"({thread}) * {width}" if width > 1 else thread, "i")
+    if count % threads:
+        f.line(f"if ({first} >= {trips(variables)}) return;")
+    f.unravel(first, variables)
+    return f
+
+
+def loop(stage: Stage) -> Function:
+    width = vector_width(stage.variables, stage.roots, stage.stores)
+    f = spread("loop", stage, stage.variables, width)
+    with each_lane(f, stage.variables, width, stage.roots, stage.stores):
+        pass
+    return f
+
+
+def in_turn(stage: Stage) -> Function:
+    """Each thread goes through the ordered variables by itself."""
+    f = spread("in_turn", stage, [var for var in stage.variables if var not in stage.ordered])
+    f.hoist(stage.roots, stage.ordered)
+    with f.loops(stage.ordered):
+        f.store(stage.stores)
+    return f

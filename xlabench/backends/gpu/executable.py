@@ -1,0 +1,157 @@
+"""A module compiled for a GPU, or for the emulator of one."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from xlabench.backends.executable import Executable, Sample
+from xlabench.backends.gpu.commands import Run, Timer, Translator
+from xlabench.backends.gpu.cuda.generate import translation_unit
+from xlabench.backends.gpu.device import Device, Memory, Span
+from xlabench.backends.gpu.planning import kernels_of, plan_module
+from xlabench.backends.gpu.results import DeviceLiteral, to_device
+from xlabench.backends.gpu.roofline import measure_roofline
+from xlabench.backends.timing import Roofline
+from xlabench.core import EvaluationError, Literal, ShapeError
+from xlabench.evaluator import RunOptions, execute
+from xlabench.evaluator.api import bind_arguments
+from xlabench.ir import Instruction, Module
+from xlabench.kernels.plan import Allocation, Copy, Launch
+
+_PENDING_EVENTS = 1024
+
+
+class GpuExecutable(Executable):
+    """A call queues its work and returns; reading the result waits for it."""
+
+    def __init__(
+        self, module: Module, donate: frozenset[int], options: Mapping[str, Any], device: Device, *, tf32: bool = False
+    ) -> None:
+        super().__init__(module, donate, options)
+        self.backend = "gpu" if device.is_real else "gpu-emulator"
+        self._profile_note = (
+            f"Timed by events on the {device.name}, without the transfers of arguments and results."
+            if device.is_real
+            else "These are the emulator's times on the CPU. They say nothing about a GPU's."
+        )
+        self._device, self.plan = device, plan_module(module, donate)
+        self._kernels = kernels_of(self.plan, tf32)
+        self._own = [self.plan.arena, *(v.buffer.allocation for v in self.plan.results)]
+        self._own = [allocation for allocation in self._own if allocation.kind != "argument"]
+        launches = [launch for kernel in dict.fromkeys(self._kernels.values()) for launch in kernel.launches]
+        for launch in launches:
+            launch.check()
+        with device.session():
+            functions = device.load(self.source, launches) if launches else {}
+            self._constants = {constant: self._upload(constant) for constant in self.plan.constants}
+        self._program = Translator(self._kernels, functions).block(self.plan.steps)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Literal:
+        chosen = self._chosen(options) if options else self._defaults
+        if chosen.device_count > 1:
+            return execute(self.module, arguments, chosen)
+        with self._device.session():
+            memories = self._allocate(arguments)
+            self._run(memories, chosen)
+            results = [memories[view.buffer.allocation] for view in self.plan.results]
+            return DeviceLiteral.holding(self.module.signature.result, self._device, results)
+
+    @functools.cached_property
+    def fallbacks(self) -> tuple[Instruction, ...]:
+        return tuple(dict.fromkeys(step.instruction for step in self.plan.launches if step not in self._kernels))
+
+    @functools.cached_property
+    def sources(self) -> Mapping[str, str]:
+        texts: dict[str, dict[str, None]] = {}
+        for launch, kernel in self._kernels.items():
+            texts.setdefault(launch.instruction.path, {})[kernel.source] = None
+        return {path: "\n".join(parts) for path, parts in texts.items()}
+
+    @property
+    def source(self) -> str:
+        """The translation unit that is compiled: the prelude, then every kernel."""
+        return translation_unit(dict.fromkeys(self._kernels.values()))
+
+    def time(self, *arguments: Any, **options: Any) -> float:
+        """The seconds that one call keeps the device, once its arguments are there."""
+        device, chosen = self._device, self._chosen(options)
+        with device.session():
+            memories = self._allocate(self._spare(arguments))
+            start = device.event()
+            self._run(memories, chosen)
+            return device.seconds(start, device.event())
+
+    def _upload(self, constant: Allocation) -> Memory:
+        assert constant.value is not None
+        memory = self._device.allocate(constant.size)
+        data = constant.value.reshape(-1).view("u1")
+        self._device.upload(Span(memory.address, data.size), data)
+        return memory
+
+    def _arguments(self, arguments: Sequence[Any]) -> list[Memory]:
+        shapes = self.module.signature.parameters
+        if len(arguments) != len(shapes):
+            bind_arguments(self.module, arguments)
+        memories = []
+        for number, pair in enumerate(zip(arguments, shapes)):
+            try:
+                memories.append(to_device(self._device, *pair))
+            except ShapeError as error:
+                name = self.module.entry_body.parameters[number].name
+                raise EvaluationError(f"argument {number} ({name}): {error}") from None
+        for number in self._donate:
+            for leaf, memory in enumerate(memories[number]):
+                if sum(memory.overlaps(other) for each in memories for other in each) > 1:
+                    memories[number][leaf] = self._copy(memory, memory.size)
+        return [memory for each in memories for memory in each]
+
+    def _copy(self, memory: Memory, size: int) -> Memory:
+        copy = self._device.allocate(size)
+        self._device.copy(Span(copy.address, memory.size), memory.span)
+        return copy
+
+    def _allocate(self, arguments: Sequence[Any]) -> dict[Allocation, Memory]:
+        memories = dict(self._constants)
+        for view, memory in zip(self.plan.arguments, self._arguments(arguments)):
+            # The plan may count on the room of a padded argument, which arrives dense.
+            size = view.buffer.allocation.size
+            memories[view.buffer.allocation] = self._copy(memory, size) if memory.size < size else memory
+        for allocation in self._own:
+            memories[allocation] = self._device.allocate(allocation.size)
+        return memories
+
+    def _run(self, memories: Mapping[Allocation, Memory], options: RunOptions, timer: Timer | None = None) -> None:
+        addresses = {allocation: memory.address for allocation, memory in memories.items()}
+        may_record = timer is None and options.max_loop_iterations is None
+        self._program.run(Run(self.module, self._device, addresses, options, timer, may_record))
+
+    def _sample_kernels(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> list[Sample]:
+        device = self._device
+        pending: collections.deque[tuple[Launch | Copy, Any, Any]] = collections.deque()
+        seconds: dict[Launch | Copy, list[float]] = {}
+
+        def collect(leaving: int) -> None:
+            while len(pending) > leaving:
+                step, start, end = pending.popleft()
+                seconds.setdefault(step, []).append(device.seconds(start, end))
+
+        def timer(step: Launch | Copy, work: Callable[[], None]) -> None:
+            start = device.event(after_pause=True)
+            work()
+            pending.append((step, start, device.event()))
+            collect(_PENDING_EVENTS)
+
+        with device.session():
+            memories = self._allocate(arguments)
+            self._run(memories, self._chosen(options), timer)
+            collect(0)
+        return [
+            Sample.of(step, sum(times), len(times), isinstance(step, Launch) and step not in self._kernels)
+            for step, times in seconds.items()
+        ]
+
+    def _roofline(self) -> Roofline | None:
+        return measure_roofline(self._device) if self._device.is_real else None
