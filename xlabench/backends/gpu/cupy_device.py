@@ -18,7 +18,7 @@ _INSTEAD = 'backend="gpu-emulator" runs the same kernels without a GPU'
 _DLPACK_ON_GPU = (2, 13)  # kDLCUDA and kDLCUDAManaged
 _DATA_TYPES = {"f16": "CUDA_R_16F", "bf16": "CUDA_R_16BF", "f32": "CUDA_R_32F", "f64": "CUDA_R_64F"}
 _NO_NARROW_PARTIAL_SUMS = 16  # CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION, which CuPy does not export
-_ZERO_AND_ONE = {False: np.array([0, 1], np.float32), True: np.array([0, 1], np.float64)}
+_ZERO_AND_ONE: dict[bool, Array] = {False: np.array([0, 1], np.float32), True: np.array([0, 1], np.float64)}
 _PAUSE = Launch("spin", 1, 1)
 _PAUSE_SOURCE = 'extern "C" __global__ void spin() { for (auto start = clock64(); clock64() - start < 100000;); }'
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -89,7 +89,7 @@ class Gemm:
     tf32: bool = False
 
 
-class Device(Protocol):
+class Device(Hashable, Protocol):
     """One queue of work, done in order. Only `download` and `seconds` wait for it."""
 
     name: str

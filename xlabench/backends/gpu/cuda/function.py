@@ -276,7 +276,7 @@ class Function:
         return f"{self.pointer(store.buffer, written=True)}[{self.index(store.offset)}]"
 
     def guarded(self, store: Store) -> contextlib.AbstractContextManager[None]:
-        return self.only_if(store.guard and self.value(store.guard))
+        return self.only_if(self.value(store.guard) if store.guard else None)
 
     def store(self, stores: Sequence[Store]) -> None:
         """All values come first, since an output may share its buffer with an input."""

@@ -26,10 +26,10 @@ Axis = tuple[Var, ...]
 
 class Place(NamedTuple):
     buffer: Buffer
-    index: Index
+    offset: Index
 
     def stride(self, axis: Axis) -> int:
-        return self.index.terms.get(axis[-1], 0) if axis else 0
+        return self.offset.terms.get(axis[-1], 0) if axis else 0
 
 
 class Product(NamedTuple):
@@ -174,4 +174,4 @@ def _calls(places: Sequence[Place], axes: _Axes, tf32: bool) -> Iterator[Product
     call = Gemm(trips(axes.m), trips(axes.n), trips(axes.k), trips(axes.batch), a, b, c, tf32)
     for steps in itertools.product(*(range(var.size) for var in axes.repeated)):
         offsets = [sum(place.stride((var,)) * i for var, i in zip(axes.repeated, steps)) for place in places]
-        yield Product(call, tuple((p.buffer, p.index.constant + offset) for p, offset in zip(places, offsets)))
+        yield Product(call, tuple((p.buffer, p.offset.constant + offset) for p, offset in zip(places, offsets)))

@@ -4,6 +4,7 @@ import numpy as np
 
 from xlabench.backends.gpu.device import DeviceError, Gemm, Matrix
 from xlabench.core import Array
+from xlabench.ops.numeric import working_dtype
 
 _TYPES = {("f16", "f16"), ("f16", "f32"), ("bf16", "bf16"), ("bf16", "f32"), ("f32", "f32"), ("f64", "f64")}
 
@@ -17,7 +18,7 @@ def gemm(call: Gemm, a: Array, b: Array, c: Array) -> None:
         raise DeviceError(f"cuBLAS refuses {call}")
     if np.shares_memory(c, a) or np.shares_memory(c, b):
         raise DeviceError("cuBLAS's result may not overlap an operand")
-    wide = np.float64 if types[0] == "f64" else np.float32
+    wide = working_dtype(types[0])
     left = _matrices(a, call.a, call.batch, call.m, call.k).astype(wide)
     right = _matrices(b, call.b, call.batch, call.k, call.n).astype(wide)
     if call.tf32:

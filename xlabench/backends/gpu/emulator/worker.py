@@ -16,7 +16,7 @@ from xlabench.backends.gpu.device import DeviceError, Launch
 from xlabench.backends.gpu.emulator.toolchain import build_worker
 from xlabench.core import Array
 
-_SIGNALS = {
+_SIGNALS: dict[int, str] = {
     signal.SIGSEGV: "it touched memory outside its buffers",
     signal.SIGILL: "it made a misaligned access",
     signal.SIGTRAP: "it made a misaligned access",
