@@ -75,10 +75,9 @@ def layout(subject: Any, *, to: LayoutLike | None = None) -> View:
     if to is None:
         return View([heading(shape_html(shape)), layout_html(subject)], layout_text(shape))
     copy = shape.with_layout(to)
-    is_plain = all(side.layout is None or side.layout.is_permutation for side in (shape, copy))
-    bitcast = reinterpreted(shape, copy.minor_to_major) if is_plain else None
+    bitcast = reinterpreted(shape, copy)
     lines = [layout_text(shape), f"A copy {copy_remark(shape, copy)}:", layout_text(copy)]
-    lines += [f"A bitcast to {bitcast} moves nothing."] * is_plain
+    lines += [f"A bitcast to {bitcast} moves nothing."] if bitcast else []
     return View(relayout_html(subject, copy=copy, bitcast=bitcast), "\n".join(lines))
 
 

@@ -13,7 +13,7 @@ from xlabench.views.markup import BUDGET, Html, byte_length, clip, heading, join
 from xlabench.views.page import render
 
 _CONTEXT = 3
-_OPEN_UP_TO = 12
+_OPEN_UP_TO, _WHOLE_UP_TO = 12, 30
 _SIGNS = {"added": "+", "removed": "−", "changed": "~", "moved-in": "→", "moved-out": "←"}
 
 
@@ -22,12 +22,12 @@ def _diff(diff: Diff) -> Html:
     return join(heading(diff.after.name, diff.summary), diff_html(diff))
 
 
-def diff_html(diff: Diff, selected: str | None = None) -> Html:
+def diff_html(diff: Diff, selected: str | None = None, budget: int = BUDGET) -> Html:
     """The computations that changed, the entry first."""
     where = (selected or "").rpartition("/")[0]
     parts = [part for part in diff.computations if part or part.name == where]
     parts.sort(key=lambda part: (part.name != diff.after.entry_name, part.name != where, part.after is None))
-    budget, folds = BUDGET, []
+    folds = []
     for part in parts:
         side = part.after or part.before
         if budget < 5000 or side is None:
@@ -59,7 +59,7 @@ def _rows(part: ComputationDiff, selected: str | None) -> Iterator[Line | int]:
     near = {i + step for i in marked for step in range(-_CONTEXT, _CONTEXT + 1)}
     for is_near, group in itertools.groupby(enumerate(part.lines), lambda pair: pair[0] in near):
         lines = [line for _, line in group]
-        yield from lines if is_near or len(lines) <= _CONTEXT else [len(lines)]
+        yield from lines if is_near or len(lines) <= _CONTEXT or len(part.lines) <= _WHOLE_UP_TO else [len(lines)]
 
 
 def _is(line: Line, selected: str | None) -> bool:

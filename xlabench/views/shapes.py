@@ -128,10 +128,12 @@ def layout_text(shape: Shape) -> str:
     return "\n".join(lines)
 
 
-def reinterpreted(shape: Shape, order: tuple[int, ...]) -> Shape:
-    """The transpose of a shape that has the given order and needs no copy."""
-    sizes = dict(zip(order, (shape.dimensions[d] for d in shape.minor_to_major)))
-    return Shape.array(shape.element_type, [sizes[d] for d in range(shape.rank)], Layout(order))
+def reinterpreted(source: Shape, copy: Shape) -> Shape | None:
+    """The transpose of the source that has a copy's order but needs no copy, where both layouts are plain orders."""
+    if not (layout_of(source).is_permutation and layout_of(copy).is_permutation):
+        return None
+    sizes = dict(zip(copy.minor_to_major, (source.dimensions[d] for d in source.minor_to_major)))
+    return Shape.array(source.element_type, [sizes[d] for d in range(source.rank)], copy.layout)
 
 
 def copy_remark(source: Shape, target: Shape) -> str:

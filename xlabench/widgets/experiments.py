@@ -1,0 +1,181 @@
+"""Everything that the workbench counts, runs and times, each as a task that is remembered."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from xlabench import backends
+from xlabench.analysis.cost import Cost, cost
+from xlabench.analysis.diff import Diff, diff
+from xlabench.backends.executable import Executable
+from xlabench.backends.memory_report import Memory
+from xlabench.backends.timing import Profile
+from xlabench.core import Array, Error, Literal, Value
+from xlabench.evaluator.api import bind_arguments, execute
+from xlabench.evaluator.inputs import random_arguments
+from xlabench.evaluator.interpreter import Frame
+from xlabench.evaluator.preflight import check_fits, check_runnable
+from xlabench.ir import Instruction, Module, Node
+from xlabench.ops import RunOptions
+from xlabench.ops.numeric import owned
+from xlabench.views.errors import Distance, distance
+from xlabench.widgets.tasks import Kind, Store, Task
+
+T = TypeVar("T")
+
+_PLAN, _COST, _DIFF, _CHECK = Kind(24), Kind(8), Kind(12), Kind(8)
+_ARGUMENTS, _REFERENCE, _REFERENCE_SAMPLES = Kind(1), Kind(1), Kind(1)
+_EXECUTABLE = Kind(4, interruptible=False)
+_RESULT, _VALUE, _PROFILE, _ERROR, _ERRORS = Kind(2), Kind(3), Kind(48), Kind(48), Kind(4)
+
+_SAMPLE_SIZE = 2048
+_HEAVY_FLOPS, _HEAVY_BYTES = 3e11, 2 << 30
+
+
+class Experiments:
+    """`undisturbed` calls a timing again if the workbench was drawn meanwhile."""
+
+    def __init__(
+        self,
+        original: Module,
+        arguments: Sequence[Any],
+        options: Mapping[str, Any],
+        store: Store,
+        undisturbed: Callable[[Callable[[], Profile]], Profile],
+    ) -> None:
+        self.original, self._options, self._store, self._undisturbed = original, options, store, undisturbed
+        self._run_options = RunOptions.of(**options)
+        if arguments and self._run_options.device_count == 1:
+            # Copies, so that a later change to the user's arrays cannot make remembered results false.
+            arguments = [owned(value) for value in bind_arguments(original, arguments)]
+        self._given = tuple(arguments)
+
+    def plan(self, module: Module, target: str) -> Task[Memory]:
+        return Task(_PLAN, (module, target), "Planning memory", lambda: backends.memory(module, target))
+
+    def cost(self, module: Module) -> Task[Cost]:
+        return Task(_COST, module, "Counting FLOPs", lambda: cost(module))
+
+    def diff(self, before: Module, after: Module) -> Task[Diff]:
+        return Task(_DIFF, (before, after), "Comparing", lambda: diff(before, after))
+
+    def is_heavy(self) -> Task[bool]:
+        """Whether a run is so large that the user should ask for it. It fails where none is possible."""
+
+        def check() -> bool:
+            module = self.original
+            check_runnable(module)
+            size = sum(shape.byte_size for shape in (*module.signature.parameters, module.signature.result))
+            check_fits(2 * size, f"running {module.name}")
+            return size > _HEAVY_BYTES or self._store.get(self.cost(module)).flops > _HEAVY_FLOPS
+
+        return Task(_CHECK, None, "Checking that it can run", check)
+
+    def arguments(self) -> Task[Sequence[Any]]:
+        def make() -> Sequence[Any]:
+            self._store.get(self.is_heavy())
+            return self._given or random_arguments(self.original, self._run_options.seed)
+
+        return Task(_ARGUMENTS, None, "Making arguments", make)
+
+    def executable(self, module: Module, backend: str) -> Task[Executable]:
+        def build() -> Executable:
+            return backends.compile(module, backend=backend, passes=[], **self._options)
+
+        return Task(_EXECUTABLE, (module, backend), "Compiling", build)
+
+    def result(self, module: Module, backend: str) -> Task[Literal]:
+        def run() -> Literal:
+            arguments = self._store.get(self.arguments())
+            return self._store.get(self.executable(module, backend))(*arguments)
+
+        return Task(_RESULT, (module, backend), f"Running on the {backend}", run)
+
+    def profile(self, module: Module, backend: str) -> Task[Profile]:
+        def time() -> Profile:
+            self._store.get(self.result(module, backend))
+            executable, arguments = self._store.get(self.executable(module, backend)), self._store.get(self.arguments())
+            return self._undisturbed(lambda: executable.profile(*arguments))
+
+        return Task(_PROFILE, (module, backend), "Timing", time)
+
+    def reference(self) -> Task[Literal]:
+        return Task(_REFERENCE, None, "Evaluating the original program", lambda: self._evaluate(self.original))
+
+    def error(self, module: Module, backend: str) -> Task[Distance]:
+        def measure() -> Distance:
+            actual, reference = (self._store.get(task) for task in (self.result(module, backend), self.reference()))
+            return distance(actual.leaves(), reference.leaves())
+
+        return Task(_ERROR, (module, backend), "Measuring the error", measure)
+
+    def value(self, instruction: Instruction) -> Task[Literal]:
+        """An instruction's last value in the evaluator."""
+
+        def find() -> Literal:
+            if instruction.opcode == "parameter" and instruction.body is instruction.module.entry_body:
+                return Literal.of(
+                    self._store.get(self.arguments())[instruction.node.attrs["number"]], instruction.shape
+                )
+            found: dict[str, Value] = {}
+            wanted = instruction.path
+            self._evaluate(instruction.module, lambda path, value: path == wanted and found.update(last=value))
+            if not found:
+                raise Error(f"{instruction.name} has no value: it did not run, or is part of a reducer or a comparator")
+            return Literal(instruction.shape, found["last"])
+
+        return Task(_VALUE, (instruction.module, instruction.path), f"Evaluating {instruction.name}", find)
+
+    def errors(self, module: Module) -> Task[dict[str, float]]:
+        """The relative error of each instruction that still stands for one of the original's, on a sample."""
+
+        def measure() -> dict[str, float]:
+            label = "Sampling the original program"
+            reference = self._store.get(Task(_REFERENCE_SAMPLES, None, label, lambda: self._samples(self.original)))
+            return _errors(module, self._samples(module), self.original, reference)
+
+        return Task(_ERRORS, module, "Measuring each instruction's error", measure)
+
+    def _samples(self, module: Module) -> dict[str, Array]:
+        samples = {}
+
+        def keep(path: str, value: Value) -> None:
+            if not isinstance(value, tuple) and (array := np.asarray(value)).size:
+                samples[path] = array.flat[:: (array.size // _SAMPLE_SIZE) | 1]
+
+        self._evaluate(module, keep)
+        return samples
+
+    def _evaluate(self, module: Module, see: Callable[[str, Value], object] | None = None) -> Literal:
+        def observe(stack: Sequence[Frame], node: Node, operands: Sequence[Value], value: Value) -> Value:
+            if see:
+                see(f"{stack[-1].body.name}/{node.name}", value)
+            return value
+
+        return execute(module, self._store.get(self.arguments()), self._run_options, observe if see else None)
+
+
+def _errors(
+    module: Module, samples: Mapping[str, Array], original: Module, reference: Mapping[str, Array]
+) -> dict[str, float]:
+    """An instruction stands for the nearest in value of those it came from that have its opcode and dimensions."""
+    found: dict[str, list[float]] = defaultdict(list)
+    originals = {each.path: each.node for computation in original.computations for each in computation.instructions}
+    instructions = [each for computation in module.computations for each in computation.instructions]
+    for each in instructions:
+        for path in each.node.origin.originals if each.node.origin else [each.path]:
+            if each.path in samples and path in reference and originals[path].shape.dimensions == each.shape.dimensions:
+                if each.opcode in (originals[path].opcode, "fusion"):
+                    apart = distance([samples[each.path]], [reference[path]])
+                    found[each.path].append(np.inf if apart.mismatched else apart.relative)
+    errors = {path: min(candidates) for path, candidates in found.items()}
+    for each in instructions:
+        if each.opcode in ("convert", "copy") and each.path not in errors and each.operands[0].path in errors:
+            errors[each.path] = errors[each.operands[0].path]
+        elif each.opcode == "fusion" and (root := each.called_computations[0].root.path) in errors:
+            errors[each.path] = errors[root]
+    return errors

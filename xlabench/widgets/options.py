@@ -1,0 +1,60 @@
+"""A pass's options as controls, and back."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import dataclasses
+import typing
+from typing import Any
+
+from xlabench.core import Error
+from xlabench.passes import Pass
+from xlabench.views.markup import Html, clip, code
+from xlabench.widgets.inputs import checkbox, labelled, select, text_box
+
+
+def options_of(step: Pass) -> dict[str, Any]:
+    return {field.name: getattr(step, field.name) for field in dataclasses.fields(step) if field.init}
+
+
+def is_literal(value: object) -> bool:
+    try:
+        return bool(ast.literal_eval(repr(value)) == value)
+    except (SyntaxError, ValueError):
+        return False
+
+
+def _choices(step: Pass, option: str) -> tuple[Any, ...]:
+    with contextlib.suppress(NameError, TypeError):  # A user's annotations need not resolve.
+        if typing.get_origin(hint := typing.get_type_hints(type(step))[option]) is typing.Literal:
+            return typing.get_args(hint)
+    return ()
+
+
+def option_html(row: str, step: Pass, option: str) -> Html:
+    value, key, label = getattr(step, option), f"{row} {option}", option.replace("_", " ")
+    if isinstance(value, bool):
+        control = checkbox("option", key, label, checked=value)
+    elif choices := _choices(step, option):
+        control = select("option", key, {repr(choice): str(choice) for choice in choices}, repr(value), label)
+    elif is_literal(value):
+        control = text_box("option", key, value if isinstance(value, str) else repr(value), label)
+    else:
+        control = code(clip(type(value).__name__, 40))
+    return labelled(label, control)
+
+
+def with_option(step: Pass, option: str, entered: str | bool) -> Pass:
+    """A pass with what the user entered: a Python literal, or plain words for a string or a tuple of them."""
+    old, value = options_of(step)[option], typing.cast(Any, entered)
+    if isinstance(entered, str):
+        try:
+            value = ast.literal_eval(entered.strip())
+        except (SyntaxError, ValueError):
+            value = tuple(entered.replace(",", " ").split()) if isinstance(old, tuple) else entered.strip()
+    if isinstance(old, int | float) and not isinstance(value, type(old) | int):
+        raise Error(
+            f"the option {option} of {step.name} is {'an integer' if isinstance(old, int) else 'a number'}, not {entered!r}"
+        )
+    return dataclasses.replace(step, **{option: value})

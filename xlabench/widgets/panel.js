@@ -1,0 +1,108 @@
+// Python draws every region as HTML. This file patches the page with it, and sends clicks and edits back.
+
+// Makes `old` like `fresh` in place, so that focus, scroll positions and opened folds survive.
+function patch(old, fresh) {
+  if (old.isEqualNode(fresh) && !old.querySelector?.("input, select") && !old.matches?.("input, select")) return;
+  if (old.nodeName !== fresh.nodeName || old.nodeType !== Node.ELEMENT_NODE || old.dataset.key !== fresh.dataset.key) {
+    old.replaceWith(fresh);
+    return;
+  }
+  const { value, checked } = fresh;
+  const isTyping = old.type === "text" && old === document.activeElement && old.defaultValue === fresh.defaultValue;
+  const isChoosing = old.selectedOptions?.[0]?.hasAttribute("data-local") && old.isEqualNode(fresh);
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    if (name === "open" && old.wasToggled) continue;
+    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+    else if (old.getAttribute(name) !== fresh.getAttribute(name)) old.setAttribute(name, fresh.getAttribute(name));
+  }
+  patchChildren(old, fresh);
+  if (old.type === "checkbox") old.checked = checked;
+  else if (old.matches("input, select") && !isTyping && !isChoosing && old.value !== value) old.value = value;
+}
+
+function patchChildren(old, fresh) {
+  const [olds, freshes] = [[...old.childNodes], [...fresh.childNodes]];
+  freshes.forEach((child, i) => (i < olds.length ? patch(olds[i], child) : old.append(child)));
+  olds.slice(freshes.length).forEach((child) => child.remove());
+}
+
+// Scrolls the panes around an element, but never the notebook.
+function reveal(element, root) {
+  for (let pane = element.parentElement; pane !== root; pane = pane.parentElement) {
+    if (pane.nodeName === "DETAILS") pane.open = true;
+    const [inner, outer] = [element.getBoundingClientRect(), pane.getBoundingClientRect()];
+    const miss = (start, end, size) =>
+      inner[start] < outer[start] || inner[end] > outer[end]
+        ? inner[start] - outer[start] - Math.max(outer[size] - inner[size], 0) / 2
+        : 0;
+    pane.scrollBy?.(miss("left", "right", "width"), miss("top", "bottom", "height"));
+  }
+}
+
+function download({ name, text }) {
+  const link = Object.assign(document.createElement("a"), { download: name, href: URL.createObjectURL(new Blob([text])) });
+  link.click();
+  URL.revokeObjectURL(link.href);
+}
+
+function render({ model, el }) {
+  const send = (action, key, value) => model.send({ action, key, value });
+  const sendControl = (control) =>
+    send(control.dataset.do, control.dataset.key, control.type === "checkbox" ? control.checked : control.value);
+  let revealed = null;
+  let wantsFile = false;
+
+  function receive({ page, regions, file }) {
+    if (file && wantsFile) download(file);
+    wantsFile &&= !file;
+    if (page && !el.firstChild) el.innerHTML = page;
+    for (const [name, html] of Object.entries(regions ?? {})) {
+      const [region, template] = [el.querySelector(`[data-region=${name}]`), document.createElement("template")];
+      template.innerHTML = html;
+      if (region) patchChildren(region, template.content);
+    }
+    const selected = el.querySelector(".xb-view .on");
+    const place = selected && `${selected.closest(".xb-view").dataset.key} ${selected.dataset.i}`;
+    if (selected && place !== revealed) reveal(selected, el);
+    revealed = place;
+  }
+
+  el.addEventListener("click", ({ target }) => {
+    const [button, summary] = [target.closest("button[data-do]"), target.closest("summary")];
+    const named = target.closest("[data-open], [data-i], q");
+    if (button) {
+      wantsFile = button.dataset.do === "trace";
+      sendControl(button);
+    } else if (summary) {
+      summary.parentElement.wasToggled = true;
+      const lines = summary.closest(".xb-copy:not([open])")?.querySelector("pre");
+      if (lines) navigator.clipboard?.writeText(lines.textContent).catch(() => {});
+    } else if (named?.dataset.open) {
+      send("flip", named.dataset.open);
+    } else if (named && getSelection().isCollapsed) {
+      // An operand has no path of its own: it is in the computation of its line.
+      const line = named.closest("[data-i]").dataset.i;
+      if (line) send("select", named.dataset.i ?? line.replace(/[^/]*$/, named.textContent.slice(1)));
+    }
+  });
+  el.addEventListener("change", ({ target }) => {
+    const isHandled = target.dataset.do === "search" || target.selectedOptions?.[0]?.hasAttribute("data-local");
+    if (target.dataset.do && !isHandled) sendControl(target);
+  });
+  el.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && event.target.dataset.do === "search") sendControl(event.target);
+  });
+  el.addEventListener("mouseover", ({ target }) => {
+    el.querySelectorAll(".twin").forEach((cell) => cell.classList.remove("twin"));
+    const cell = target.closest("[data-k]");
+    const twins = cell?.closest(".xb-beside").parentElement.querySelectorAll(`[data-k="${cell.dataset.k}"]`);
+    twins?.forEach((twin) => twin.classList.add("twin"));
+  });
+  el.dataset.lmSuppressShortcuts = "true";
+  el.style.minWidth = 0;
+  model.on("msg:custom", receive);
+  send("hello");
+  return () => model.off("msg:custom", receive);
+}
+
+export default { render };

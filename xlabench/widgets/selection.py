@@ -1,0 +1,55 @@
+"""Finding instructions, and following one from stage to stage."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from xlabench.ir import Instruction, Module
+from xlabench.views.hlo import entry_first
+
+
+def _instructions(module: Module) -> Iterator[Instruction]:
+    return (Instruction(module, body, node) for body in entry_first(module) for node in body.nodes)
+
+
+def follow(module: Module, selected: str | None) -> Instruction | None:
+    """What a name or a path from any stage stands for in this one: itself, or else what was made from it."""
+    if not selected:
+        return None
+    where, _, name = selected.replace("%", "").rpartition("/")
+    if (body := module.bodies.get(where)) and name in body.by_name:
+        return Instruction(module, body, body[name])
+
+    def is_origin(path: str) -> bool:
+        return path == selected if where else path.endswith(f"/{name}")
+
+    heirs = [
+        each for each in _instructions(module) if each.node.origin and any(map(is_origin, each.node.origin.originals))
+    ]
+    namesakes = [Instruction(module, body, body[name]) for body in entry_first(module) if name in body.by_name]
+    return next(iter([each for each in heirs if each.name == name] + namesakes + heirs[::-1]), None)
+
+
+def search(module: Module, query: str) -> list[Instruction]:
+    """By name first, then by a part of the name, the opcode, the shape or the source line."""
+    query = query.strip().replace("%", "").lower()
+
+    def matches(each: Instruction) -> bool:
+        return query in f"{each.name} {each.opcode} {each.shape} {each.source or ''}".lower()
+
+    exact = [each for each in _instructions(module) if query in (each.name.lower(), each.path.lower())]
+    return list(dict.fromkeys(exact + list(filter(matches, _instructions(module))))) if query else []
+
+
+def kernel_of(instruction: Instruction | None) -> str | None:
+    """The path of the fusion that an instruction is in, or its own."""
+    if instruction is None:
+        return None
+    module, name = instruction.module, instruction.body.name
+    callers = (
+        Instruction(module, body, node)
+        for body in module.bodies.values()
+        if name in body.callees
+        for node in body.nodes
+    )
+    return next((each for each in callers if each.opcode == "fusion" and name in each.node.callees), instruction).path

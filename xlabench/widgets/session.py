@@ -1,0 +1,218 @@
+"""A workbench without its widget: the state, and the two threads that keep the drawing up to date.
+
+One thread runs the passes up to the shown stage and draws. The other does what the drawing found missing: compiling,
+running and timing. Its outcomes are stored by what they are outcomes of, so a late one cannot replace a newer one.
+"""
+
+from __future__ import annotations
+
+import atexit
+import threading
+import time
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from xlabench.core import Error
+from xlabench.ir import Module
+from xlabench.views.markup import Html, join, problem, tag
+from xlabench.widgets import controls, strip, tabs
+from xlabench.widgets.experiments import Experiments
+from xlabench.widgets.inputs import button
+from xlabench.widgets.presets import Presets
+from xlabench.widgets.reproduce import reproduce
+from xlabench.widgets.scene import LARGE, Scene
+from xlabench.widgets.stages import Shown, Stages
+from xlabench.widgets.state import FIELDS, INPUT, State
+from xlabench.widgets.tasks import Store, Task, Worker
+
+T = TypeVar("T")
+
+_SETTLE_SECONDS = 0.15
+"""A run waits so long after a change, for the next click and for the browser to finish painting."""
+
+live_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+class Session:
+    def __init__(
+        self, module: Module, arguments: Sequence[Any], stages: Mapping[str, Module] | None, settings: Mapping[str, Any]
+    ) -> None:
+        if not isinstance(module, Module):
+            raise Error(f"a workbench takes a Module, not {type(module).__name__}; xb.parse and xb.load read HLO text")
+        self._store, self._changed = Store(), threading.Condition()
+        options = {name: value for name, value in settings.items() if name not in FIELDS}
+        self.experiments = Experiments(module, arguments, options, self._store, self._undisturbed)
+        self.stages, self.presets = Stages(module, stages, self._store), Presets(module)
+        self._drawer = Worker(self._draw, self._changed, self._report)
+        self._runner = Worker(self._run, self._changed, self._report)
+        first = {"stage": INPUT} if module.instruction_count > LARGE else {}
+        self.state = self._checked(State().changed(**first | {k: v for k, v in settings.items() if k in FIELDS}), None)
+        self.shown = Shown(replace(self.state, stage=INPUT), INPUT, module, None)
+        self.baseline: Shown | None = None
+        self.problem: str | None = None
+        self.regions: dict[str, str] = {}
+        """The HTML of each part of the workbench, as last drawn."""
+        self.on_change: Callable[[], None] = lambda: None
+        self._generation, self._drawn, self._drawings, self._changed_at = 0, -1, 0, 0.0
+        self._wanted: list[Task[Any]] = []
+        self._refusal: str | None = None
+        self._is_cancelled = self._may_run_heavy = False
+        live_sessions.add(self)
+
+    def _checked(self, state: State, old: State | None) -> State:
+        """With the user's passes, and a stage and layouts that exist."""
+        state = state.with_users_passes()
+        if self.stages.given is not None and (state.layouts or state.precision):
+            raise Error("these stages were given, so their layouts and precision cannot change")
+        if state.layouts:
+            self._store.get(self.stages.input(state))
+        if state.stage is None or (old and state.stage == old.stage and state.stage not in self.stages.names(state)):
+            return replace(state, stage=None)
+        return replace(state, stage=self.stages.checked_name(state, state.stage))
+
+    def change(self, edit: Callable[[State], State]) -> None:
+        """Returns at once. A state that cannot be is refused with an error, and changes nothing."""
+        with self._changed:
+            old, self.state = self.state, self._checked(edit(self.state), self.state)
+            self._refusal = None
+            if _program(old) != _program(self.state):
+                self._is_cancelled, self._changed_at = False, time.monotonic()
+                self._drawer.interrupt()
+            self.redraw()
+
+    def redraw(self) -> None:
+        with self._changed:
+            self._generation += 1
+            self._drawer.wake()
+
+    def refuse(self, message: str) -> None:
+        """Show why something that the user entered was not taken."""
+        self._refusal = message
+        self.redraw()
+
+    def pin(self) -> None:
+        self.baseline = self.shown
+        self.redraw()
+
+    def run(self) -> None:
+        """Go on after a cancel, and run a large program too."""
+        self._is_cancelled, self._may_run_heavy = False, True
+        self.redraw()
+
+    def cancel(self) -> None:
+        with self._changed:
+            self._is_cancelled, self._wanted = True, []
+            self._drawer.interrupt(force=True)
+            self._runner.interrupt(force=True)
+            self.redraw()
+
+    def close(self) -> None:
+        self.on_change = lambda: None
+        live_sessions.discard(self)
+        self.cancel()
+        self.wait(timeout=2)
+        self._store.clear()
+
+    def wait(self, timeout: float | None = None, *, runs: bool = True) -> bool:
+        """Until the state is drawn and, with `runs`, nothing is left to do. False if the time ran out."""
+
+        def is_done() -> bool:
+            is_idle = not (self._drawer.is_busy or self._runner.is_busy)
+            return is_idle or (not runs and self._drawn == self._generation)
+
+        with self._changed:
+            return self._changed.wait_for(is_done, timeout)
+
+    def scene(self, *, is_static: bool = False) -> Scene:
+        parts = self.stages, self.experiments, self._store
+        return Scene(self.state, self.shown, self.baseline or self.shown, *parts, self._may_run_heavy, is_static)
+
+    @property
+    def code(self) -> str:
+        return reproduce(self.state, has_given_stages=self.stages.given is not None)
+
+    def draw(self, scene: Scene) -> dict[str, str]:
+        """In the order in which the background should do what is missing."""
+        failure = problem("Showing the last state that worked", self.problem) if self.problem else None
+        return {
+            "view": tabs.view_html(scene),
+            "controls": controls.controls_html(scene, self.presets),
+            "strip": strip.strip_html(scene),
+            "head": controls.head_html(scene, self.code),
+            "tabs": tabs.tabs_html(scene),
+            "inspector": tabs.inspector_html(scene),
+            "problem": join(failure, problem("Not changed", self._refusal) if self._refusal else None),
+        }
+
+    def _draw(self) -> None:
+        with self._changed:
+            generation, state, is_cancelled = self._generation, self.state, self._is_cancelled
+            self._drawings += 1
+        shown, failure = self.shown, None
+        try:
+            if is_cancelled and _program(state) != _program(shown.state):
+                raise Error("Cancelled before the passes finished.")
+            shown = shown if is_cancelled else self.stages.show(state)
+        except Error as error:
+            failure = str(error)
+        with self._changed:
+            if generation != self._generation:
+                return
+            self.shown, self.problem, self.baseline = shown, failure, self.baseline or shown
+            scene = self.scene()
+        regions = self.draw(scene)
+        with self._changed:
+            if generation != self._generation:
+                return
+            self.regions, self._drawn = regions, generation
+            self._want([] if self._is_cancelled else scene.wanted)
+        self.on_change()
+        with self._changed:
+            self._changed.notify_all()
+
+    def _want(self, tasks: list[Task[Any]]) -> None:
+        self._wanted, running = tasks, self._runner.tasks
+        if running and not any(running[0].is_like(task) for task in tasks):
+            self._runner.interrupt()
+        if tasks:
+            self._runner.wake()
+
+    def _run(self) -> None:
+        time.sleep(max(self._changed_at + _SETTLE_SECONDS - time.monotonic(), 0))
+        if self._drawn == self._generation and self._wanted:
+            self._store.outcome(self._wanted[0])
+            self._wanted = []
+            self._drawer.wake()
+
+    def _undisturbed(self, measure: Callable[[], T]) -> T:
+        while True:
+            while self._drawer.is_busy:
+                time.sleep(0.01)
+            drawings, result = self._drawings, measure()
+            if drawings == self._drawings:
+                return result
+
+    @property
+    def status(self) -> Html:
+        """What is being done, with the means to stop it."""
+        if self._is_cancelled:
+            return tag("span.muted", "Cancelled ", button("Resume", "run"))
+        tasks = self._drawer.tasks or self._runner.tasks or self._wanted[:1]
+        return tag("span.xb-busy", tasks[-1].label, "… ", button("Cancel", "cancel")) if tasks else Html()
+
+    def _report(self) -> None:
+        self.on_change()
+
+
+def _program(state: State) -> tuple[object, ...]:
+    """The settings that decide what is compiled and run."""
+    return state.target, state.backend, state.card, list(state.pipeline.items()), state.layouts, state.stage
+
+
+@atexit.register
+def _stop_all() -> None:
+    """A thread that is in native code while the interpreter ends could crash it."""
+    for session in list(live_sessions):
+        session.close()

@@ -1,0 +1,132 @@
+"""The figures that are always visible, each with its change from the baseline."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from xlabench.backends.timing import Timing
+from xlabench.backends.units import bytes_text, seconds_text
+from xlabench.views import units
+from xlabench.views.errors import Distance
+from xlabench.views.markup import Content, Html, join, measured, tag
+from xlabench.widgets.inputs import button
+from xlabench.widgets.scene import Missing, Scene
+from xlabench.widgets.stages import Shown
+
+_NOISE = 0.05
+"""Times that were not taken in turns drift by about this much."""
+
+
+def _copies(scene: Scene, shown: Shown) -> int:
+    return sum(node.opcode == "copy" for body in shown.module.bodies.values() for node in body.nodes)
+
+
+def _plan(scene: Scene, shown: Shown) -> Any:
+    return scene.analysis(scene.experiments.plan(shown.module, shown.state.target))
+
+
+def _time(scene: Scene, shown: Shown) -> Timing:
+    return scene.run(scene.experiments.profile(shown.module, shown.state.backend)).total
+
+
+def _error(scene: Scene, shown: Shown) -> Distance:
+    return scene.run(scene.experiments.error(shown.module, shown.state.backend))
+
+
+def _moved(is_up: bool, text: str) -> Html:
+    return tag("span.bad" if is_up else "span.good", "▲ " if is_up else "▼ ", text)
+
+
+def _ratio(now: float, before: float) -> str:
+    return f"{now / before:.3g}×" if now >= 2 * before else units.percent(abs(now / before - 1))
+
+
+def _amount_change(show: Callable[[int], str]) -> Callable[[int, int], Content]:
+    def change(now: int, before: int) -> Content:
+        if now == before:
+            return "same"
+        return _moved(now > before, show(abs(now - before)) + (f" ({_ratio(now, before)})" if before and now else ""))
+
+    return change
+
+
+def _time_change(now: Timing, before: Timing) -> Content:
+    if now is before:
+        return "same"
+    slower, faster = sorted((now, before), key=lambda timing: -timing.median)
+    if slower.quartiles[0] <= faster.quartiles[1] * (1 + _NOISE):
+        return "within noise"
+    return _moved(slower is now, f"{slower.median / faster.median:.3g}× {'slower' if slower is now else 'faster'}")
+
+
+def _error_change(now: Distance, before: Distance) -> Content:
+    if str(now) == str(before):
+        return "same"
+    return _moved((now.mismatched, now.relative) > (before.mismatched, before.relative), f"was {before}")
+
+
+def _time_text(timing: Timing) -> Content:
+    return seconds_text(timing.median), tag("small", f" ± {seconds_text(timing.spread)}")
+
+
+class Figure(NamedTuple):
+    name: str
+    label: str
+    hint: str
+    find: Callable[[Scene, Shown], Any]
+    show: Callable[[Any], Content] = "{:,}".format
+    change: Callable[[Any, Any], Content] = _amount_change("{:,}".format)
+    varies: bool = False
+
+
+FIGURES = (
+    Figure("instructions", "Instructions", "In all computations", lambda _, shown: shown.module.instruction_count),
+    Figure("kernels", "Kernels", "In the plan that runs", lambda *at: _plan(*at).kernel_count),
+    Figure("copies", "Copies", "Copy instructions, fused or not", _copies),
+    Figure(
+        "peak_bytes",
+        "Peak memory",
+        "The most that is live at once, with arguments and results",
+        lambda *at: _plan(*at).peak_bytes,
+        bytes_text,
+        _amount_change(bytes_text),
+    ),
+    Figure(
+        "time", "Time", "The median call, and half the range of the quartiles", _time, _time_text, _time_change, True
+    ),
+    Figure("error", "Error", "Relative L2, against the original in the evaluator", _error, str, _error_change, True),
+)
+
+
+def _cell(scene: Scene, figure: Figure) -> Html:
+    value: Content
+    change: Content = None
+    try:
+        now = figure.find(scene, scene.shown)
+    except Missing as missing:
+        value = tag("span.muted", "…" if missing.why == "pending" else "–")
+        if missing.why == "on request":
+            change = button("Run", "run", hint=missing.message)
+        elif missing.why != "pending":
+            change = tag("span.bad" if missing.why == "failed" else "span", missing.why, title=missing.message)
+    else:
+        value = figure.show(now)
+        try:
+            change = figure.change(now, figure.find(scene, scene.baseline))
+        except Missing:
+            change = None
+    content = join(tag("div.xb-value", value), tag("div.xb-change", change or "\N{NO-BREAK SPACE}"))
+    label = tag("div.xb-label", figure.label)
+    return tag("td", label, measured(content) if figure.varies else content, title=figure.hint, data_figure=figure.name)
+
+
+def strip_html(scene: Scene) -> Html:
+    cells = [_cell(scene, figure) for figure in FIGURES]
+    is_baseline = (scene.shown.module, scene.shown.state.backend) == (
+        scene.baseline.module,
+        scene.baseline.state.backend,
+    )
+    pin = button("Pin as baseline", "pin", hint="Measure changes from what is shown now", disabled=is_baseline)
+    remark = tag("div.xb-change", "this is the baseline" if is_baseline else "▲▼ from the baseline")
+    return tag("table.xb-strip", tag("tr", cells, tag("td.xb-pin", pin, remark)))

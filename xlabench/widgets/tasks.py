@@ -1,0 +1,182 @@
+"""Work that is remembered, and the threads that do it."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import threading
+import traceback
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from xlabench.core import Error
+
+T = TypeVar("T")
+
+_current = threading.local()
+
+
+class Interrupted(KeyboardInterrupt):
+    """Stops work that nobody wants any more, as Ctrl-C would."""
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    capacity: int
+    """How many outcomes are remembered."""
+    interruptible: bool = True
+    """Whether newer work may stop it. The user's Cancel stops anything."""
+
+
+@dataclass(frozen=True, eq=False)
+class Task(Generic[T]):
+    kind: Kind
+    key: Hashable
+    label: str
+    compute: Callable[[], T]
+
+    def is_like(self, other: Task[Any]) -> bool:
+        return self.kind is other.kind and self.key == other.key
+
+
+class Outcome(NamedTuple):
+    value: Any = None
+    error: str | None = None
+
+
+def describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, Error) else "".join(traceback.format_exception_only(error)).strip()
+
+
+class Store:
+    """The latest outcomes of each kind of task. A failure is remembered too, as its message."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._outcomes: dict[Kind, OrderedDict[Hashable, Outcome]] = defaultdict(OrderedDict)
+
+    def peek(self, task: Task[Any]) -> Outcome | None:
+        with self._lock:
+            outcomes = self._outcomes[task.kind]
+            if task.key in outcomes:
+                outcomes.move_to_end(task.key)
+            return outcomes.get(task.key)
+
+    def outcome(self, task: Task[Any]) -> Outcome:
+        if (outcome := self.peek(task)) is None:
+            worker: Worker | None = getattr(_current, "worker", None)
+            try:
+                outcome = Outcome(worker.run(task) if worker else task.compute())
+            except (Exception, SystemExit) as error:
+                outcome = Outcome(error=describe(error))
+            with self._lock:
+                outcomes = self._outcomes[task.kind]
+                outcomes[task.key] = outcome
+                while len(outcomes) > task.kind.capacity:
+                    outcomes.popitem(last=False)
+        return outcome
+
+    def get(self, task: Task[T]) -> T:
+        value: T
+        value, error = self.outcome(task)
+        if error is not None:
+            raise Error(error)
+        return value
+
+    def clear(self) -> None:
+        with self._lock:
+            self._outcomes.clear()
+
+
+class Worker:
+    """Calls `work` on a thread of its own after each `wake`. Wakes that come meanwhile make one more call."""
+
+    def __init__(self, work: Callable[[], None], changed: threading.Condition, on_progress: Callable[[], None]) -> None:
+        self._work, self._changed, self._on_progress = work, changed, on_progress
+        self._is_due = False
+        self._thread: threading.Thread | None = None
+        # A plain lock, because an interrupt can strike inside a Condition's Python code and leave it held.
+        self._lock = threading.Lock()
+        self._is_stopping = self._was_struck = False
+        self.tasks: tuple[Task[Any], ...] = ()
+        """What it is doing, outermost first."""
+
+    @property
+    def is_busy(self) -> bool:
+        return self._thread is not None
+
+    def wake(self) -> None:
+        with self._changed:
+            self._is_due = True
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._loop, name="xlabench workbench", daemon=True)
+                self._thread.start()
+
+    def _loop(self) -> None:
+        _current.worker = self
+        while self._begin():
+            try:
+                self._work()
+            except Interrupted:
+                pass
+            except Exception:
+                traceback.print_exc()
+
+    def _begin(self) -> bool:
+        with self._lock:
+            self.tasks, self._is_stopping, self._was_struck = (), False, False
+        self._on_progress()
+        with self._changed:
+            is_due, self._is_due = self._is_due, False
+            if not is_due:
+                self._thread = None
+                self._changed.notify_all()
+            return is_due
+
+    def run(self, task: Task[T]) -> T:
+        """Do a task on this thread, where `interrupt` can reach it."""
+        outer = self.tasks
+        self._enter((*outer, task))
+        try:
+            return task.compute()
+        finally:
+            with self._lock:
+                self.tasks = outer
+
+    def _enter(self, tasks: tuple[Task[Any], ...]) -> None:
+        with self._lock:
+            if self._is_stopping:
+                raise Interrupted
+            self.tasks = tasks
+        self._on_progress()
+
+    def interrupt(self, *, force: bool = False) -> None:
+        """End the current call of `work`: at once inside a task that allows it, and otherwise at the next task."""
+        with self._lock:
+            self._is_stopping = True
+        self._strike(force)
+
+    def _strike(self, force: bool) -> None:
+        with self._lock:
+            thread = self._thread
+            if not (self._is_stopping and self.tasks and thread and thread.ident) or self._was_struck:
+                return
+            if (force or self.tasks[-1].kind.interruptible) and not _is_delicate(thread.ident):
+                self._was_struck = True
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident), ctypes.py_object(Interrupted))
+                return
+        retry = threading.Timer(0.05, self._strike, [force])
+        retry.daemon = True
+        retry.start()
+
+
+def _is_delicate(thread: int) -> bool:
+    """Whether a thread is where an exception would do harm or be lost: an import, a finalizer or a report."""
+    frame = sys._current_frames().get(thread)
+    while frame:
+        if frame.f_code.co_name in ("_find_and_load", "__del__", "_enter"):
+            return True
+        frame = frame.f_back
+    return False

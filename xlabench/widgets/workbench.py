@@ -1,0 +1,168 @@
+"""The workbench."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from IPython import get_ipython
+
+from xlabench.core import Error
+from xlabench.core.layout import LayoutLike
+from xlabench.ir import Module
+from xlabench.views.markup import Content, tag
+from xlabench.views.timings import trace_events
+from xlabench.widgets import edits
+from xlabench.widgets.panel import Panel, Region
+from xlabench.widgets.scene import Missing
+from xlabench.widgets.session import Session, live_sessions
+from xlabench.widgets.state import FIELDS, State
+from xlabench.widgets.strip import FIGURES
+from xlabench.widgets.tasks import describe
+
+_QUICK_INSTRUCTIONS, _QUICK_FLOPS, _QUICK_SECONDS = 300, 2e9, 15
+
+
+class Workbench(Panel):
+    """Toggle passes, precision and layouts, and see the change in HLO, values, time and memory.
+
+    Without arguments it runs the module on seeded random ones. The keywords are the fields of its `state`, such as
+    `target="gpu"`, `off=["fusion"]`, `layouts={"w": "{0,1}"}` and `selected="dot.3"`, and those of `evaluate`.
+    `stages` maps names to modules, to step through in place of the passes; each is read only when it is shown.
+    """
+
+    def __init__(self, module: Module, *arguments: Any, stages: Mapping[str, Module] | None = None, **settings: Any):
+        self.comm = None  # For __del__, should the session refuse its input.
+        self._session = Session(module, arguments, stages, settings)
+        super().__init__()
+        self._session.on_change = self._flush_soon
+        self._session.redraw()
+        if shell := get_ipython():
+            shell.events.register("post_run_cell", _offer_new_passes)
+
+    @property
+    def state(self) -> State:
+        """Every setting, as a frozen dataclass. It can be kept, compared and assigned."""
+        return self._session.state
+
+    @state.setter
+    def state(self, state: State) -> None:
+        if not isinstance(state, State):
+            raise Error(f"a workbench's state is what .state gave, not {type(state).__name__}; update() takes keywords")
+        self.update(**{name: getattr(state, name) for name in FIELDS})
+
+    def update(self, **settings: Any) -> Workbench:
+        """Change some fields of the state. Like each control, it returns before the work is done."""
+        self._session.change(lambda state: state.changed(**settings))
+        return self
+
+    def toggle(self, name: str, on: bool | None = None) -> Workbench:
+        """Switch a pass on or off, by default to the other."""
+        return self._edit(edits.toggle, name, on)
+
+    def set_layout(self, name: Any, layout: LayoutLike | None) -> Workbench:
+        """Pin the layout of a parameter, "result" or any instruction. None unpins it."""
+        return self._edit(edits.layout, name, layout)
+
+    def pin(self) -> Workbench:
+        """Make the present state the baseline."""
+        self._session.wait(runs=False)
+        self._session.pin()
+        return self
+
+    def wait(self, timeout: float | None = None) -> Workbench:
+        """Block until everything that is visible has been drawn, run and timed."""
+        if not self._session.wait(timeout):
+            raise Error(f"the workbench is still at work after {timeout} s; cancel() stops it")
+        self._flush()
+        return self
+
+    def cancel(self) -> None:
+        """Stop the pass or the run in progress."""
+        self._session.cancel()
+
+    @property
+    def module(self) -> Module:
+        """The module at the shown stage. This raises the error of a pass that failed."""
+        self._session.wait(runs=False)
+        if self._session.problem:
+            raise Error(self._session.problem)
+        return self._session.shown.module
+
+    @property
+    def arguments(self) -> Sequence[Any]:
+        """What the module runs on."""
+        scene = self._session.scene()
+        return scene.store.get(scene.experiments.arguments())
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        """The strip, once it is complete. A figure that cannot be had is None."""
+        scene = self.wait()._session.scene()
+        found: dict[str, Any] = dict.fromkeys(figure.name for figure in FIGURES)
+        for figure in FIGURES:
+            with contextlib.suppress(Missing):
+                found[figure.name] = figure.find(scene, scene.shown)
+        return found
+
+    @property
+    def code(self) -> str:
+        """The lines that reproduce the state."""
+        return self._session.code
+
+    def close(self) -> None:
+        """Stop its work, free what it holds, and take it off the page."""
+        if self.comm is not None:
+            self._session.close()
+            super().close()
+
+    def _edit(self, edit: edits.Edit, key: Any, value: Any) -> Workbench:
+        self._session.change(lambda state: edit(self._session, state, key, value))
+        return self
+
+    def _act(self, action: str, key: str, value: Any) -> None:
+        session = self._session
+        commands = {"pin": session.pin, "run": session.run, "cancel": session.cancel, "trace": self._send_trace}
+        try:
+            if action in commands:
+                commands[action]()
+            else:
+                self._edit(edits.EDITS[action], key, value)
+        except Exception as error:
+            session.refuse(describe(error))
+
+    def _send_trace(self) -> None:
+        scene = self._session.scene()
+        profile = scene.run(scene.experiments.profile(scene.module, scene.shown.state.backend))
+        self.send({"file": {"name": f"{scene.module.name}.trace.json", "text": json.dumps(trace_events(profile))}})
+
+    def _arrange(self, region: Region) -> Content:
+        main = tag("div.xb-main", map(region, ("tabs", "problem", "view", "inspector", "status")))
+        return tag("div.xb-top", region("head")), region("strip"), tag("div.xb-body", region("controls"), main)
+
+    def _regions(self) -> Mapping[str, str]:
+        return self._session.regions | {"status": self._session.status}
+
+    def _picture(self) -> Mapping[str, str]:
+        """With the time and the error if the program is small enough to wait for."""
+        session = self._session
+        session.wait(runs=False)
+        original, scene = session.experiments.original, session.scene()
+        is_small = original.instruction_count <= _QUICK_INSTRUCTIONS
+        cost = scene.store.outcome(scene.experiments.cost(original)).value if is_small else None
+        is_quick = cost and cost.flops <= _QUICK_FLOPS and not cost.uncounted_loops
+        return session.draw(session.scene(is_static=not (is_quick and session.wait(_QUICK_SECONDS))))
+
+    def __repr__(self) -> str:
+        state, names = self.state, self._session.stages.names(self.state)
+        name = self._session.experiments.original.name
+        return f"Workbench({name} on {state.backend}, at stage {state.stage or names[-1]})"
+
+
+def _offer_new_passes(result: object) -> None:
+    """After each notebook cell, in case it defined a pass."""
+    for session in list(live_sessions):
+        if session.state.with_users_passes() != session.state:
+            session.change(lambda state: state)
