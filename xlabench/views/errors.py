@@ -22,8 +22,6 @@ from xlabench.views.summary import chunks, summarize
 class Distance(NamedTuple):
     relative: float
     """The L2 norm of the difference over that of the reference, where both are finite."""
-    ulps: float
-    """The largest error of an element, in units of the last place of the coarser type."""
     unequal: int
     mismatched: int
     """Elements where a NaN or an infinity meets anything else."""
@@ -39,7 +37,7 @@ def _widened(array: Array) -> Array:
 
 
 def _ulps(actual: Array, reference: Array) -> Array:
-    """Each element's error. It is infinite where a NaN or an infinity meets anything else."""
+    """The error is infinite where a NaN or an infinity meets anything else."""
     types = [ElementType.of(array.dtype).real for array in (actual, reference)]
     floats = [ml_dtypes.finfo(each.dtype) for each in types if each.is_float]
     with np.errstate(all="ignore"):
@@ -57,22 +55,28 @@ def _ulps(actual: Array, reference: Array) -> Array:
     return np.where(same, 0, np.where(np.isfinite(a) & np.isfinite(b), error, np.inf))
 
 
+def ulps(actual: Array, reference: Array) -> Array:
+    """Each element's error, in units of the last place of the coarser type."""
+    with np.errstate(over="ignore"):
+        errors = [_ulps(*runs).astype(np.float32) for runs in chunks(actual, reference, order="C")]
+    return np.concatenate([np.zeros(0, np.float32), *errors]).reshape(actual.shape)
+
+
 def distance(actual: Sequence[Array], reference: Sequence[Array]) -> Distance:
     """Between two lists of arrays with the same dimensions."""
-    error = norm = ulps = 0.0
+    error = norm = 0.0
     unequal = mismatched = 0
     for pair in zip(actual, reference, strict=True):
         for run, reference_run in chunks(*pair):
-            errors, a, b = _ulps(run, reference_run), _widened(run), _widened(reference_run)
-            finite = np.isfinite(a) & np.isfinite(b)
-            unequal += int(np.count_nonzero(errors))
-            mismatched += int(np.count_nonzero(errors[~finite]))
-            ulps = max(ulps, float(errors[finite].max(initial=0)))
-            error, norm = (
-                math.hypot(error, _norm(a[finite] / 2 - b[finite] / 2)),
-                math.hypot(norm, _norm(b[finite] / 2)),
-            )
-    return Distance(error / norm if norm else math.inf if error else 0, ulps, unequal, mismatched)
+            a, b = _widened(run), _widened(reference_run)
+            differs = run != reference_run if run.dtype == reference_run.dtype else a != b
+            if not (finite := np.isfinite(a) & np.isfinite(b)).all():
+                differs &= ~(np.isnan(a) & np.isnan(b))
+                mismatched += int(np.count_nonzero(differs & ~finite))
+                a, b = a[finite], b[finite]
+            unequal += int(np.count_nonzero(differs))
+            error, norm = math.hypot(error, _norm(a / 2 - b / 2)), math.hypot(norm, _norm(b) / 2)
+    return Distance(error / norm if norm else math.inf if error else 0, unequal, mismatched)
 
 
 def _norm(values: Array) -> float:
@@ -92,12 +96,12 @@ def _pair_html(actual: Array, reference: Array, apart: Distance, titles: Sequenc
 
     if not apart.unequal:
         return join(note("Every element is the same in both."), panel("", actual))
-    errors = _ulps(actual, reference)
+    errors = ulps(actual, reference)
     worst = tuple(map(int, np.unravel_index(np.argmax(errors), errors.shape)))
     values = " against ".join(element_text(array, worst, 9) for array in (actual, reference))
     figures = [
         ("relative L2 error", units.number(apart.relative, 3)),
-        ("largest error", f"{units.number(apart.ulps, 3)} ulp"),
+        ("largest error", f"{units.number(float(errors[worst]), 3)} ulp"),
         ("elements that differ", f"{apart.unequal:,} of {actual.size:,}"),
         ("NaN or ∞ in one only", tag("span.bad", f"{apart.mismatched:,}") if apart.mismatched else None),
         (f"worst, at {index_text(worst)}", values),
@@ -118,9 +122,7 @@ def side_by_side_view(actual: Literal, reference: Literal, titles: Sequence[str]
     def part(path: Sequence[int], a: Literal, b: Literal) -> tuple[Content, Callable[[], Content]]:
         arrays = np.asarray(a), np.asarray(b)
         apart, label = distance(arrays[:1], arrays[1:]), f"{index_text(path)} " * bool(path)
-        lines.append(
-            f"{label}{a.shape}: error {apart}" + f", at most {units.number(apart.ulps, 3)} ulp" * (apart.ulps > 0)
-        )
+        lines.append(f"{label}{a.shape}: relative error {apart}, {apart.unequal:,} of {a.shape.size:,} elements differ")
         summary = tag("span.muted", label), shape_html(a.shape), tag("span.muted", f" error {apart}")
         return summary, lambda: _pair_html(*arrays, apart, titles)
 

@@ -51,8 +51,10 @@ def _sample(label: str, plane: Array, most: tuple[int, int]) -> Facet:
     for row in range(len(values)):
         band = plane[row * down : (row + 1) * down]
         with np.errstate(all="ignore"):
-            rows, columns = np.nonzero(~np.isfinite(band))
-        values[row, columns // across] = as_real(band[rows, columns])
+            finite = np.isfinite(band)
+        if not finite.all():
+            rows, columns = np.nonzero(~finite)
+            values[row, columns // across] = as_real(band[rows, columns])
     return Facet(label, values, (down, across))
 
 

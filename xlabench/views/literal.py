@@ -122,7 +122,7 @@ def folded_leaves(parts: Sequence[tuple[Content, Callable[[], Content]]]) -> Htm
     return join(shown, left_out(len(parts) - len(shown), "array", "Index the tuple to see one."))
 
 
-def _flaws(literal: Literal) -> Content:
+def flaws_html(literal: Literal) -> Content:
     if not literal.shape.is_array or np.isfinite(np.asarray(literal)).all():
         return None
     return tag("span.bad", " has NaN" if np.isnan(np.asarray(literal)).any() else " has infinities")
@@ -135,7 +135,7 @@ def values_html(literal: Literal) -> Html:
 
     def part(path: Index, leaf: Literal) -> tuple[Content, Callable[[], Content]]:
         is_scalar = leaf.shape.is_array and leaf.shape.rank == 0
-        remark = f" = {element_text(np.asarray(leaf), ())}" if is_scalar else _flaws(leaf)
+        remark = f" = {element_text(np.asarray(leaf), ())}" if is_scalar else flaws_html(leaf)
         return (tag("span.muted", index_text(path), " "), shape_html(leaf.shape), remark), lambda: values_html(leaf)
 
     return folded_leaves([part(path, leaf) for path, leaf in leaves(literal)])

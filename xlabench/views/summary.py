@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import typing
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -21,10 +22,15 @@ def as_real(array: Array) -> Array:
         return np.asarray(np.abs(array) if array.dtype.kind == "c" else array).astype(np.float64)
 
 
-def chunks(*arrays: Array) -> Iterator[tuple[Array, ...]]:
+def chunks(*arrays: Array, order: typing.Literal["C", "K"] = "K") -> Iterator[tuple[Array, ...]]:
     """Matching runs of the elements of arrays of one shape."""
-    for run in np.nditer(arrays, ["external_loop", "buffered", "zerosize_ok"], buffersize=1 << 16, order="K"):
+    for run in np.nditer(arrays, ["external_loop", "buffered", "zerosize_ok"], buffersize=1 << 16, order=order):
         yield run if isinstance(run, tuple) else (run,)
+
+
+def _finite(run: Array) -> Array:
+    values = as_real(run)
+    return values if (finite := np.isfinite(values)).all() else values[finite]
 
 
 class Summary(NamedTuple):
@@ -45,9 +51,9 @@ def summarize(array: Array) -> Summary:
     finite = nans = zeros = 0
     low, high = math.inf, -math.inf
     for (run,) in chunks(array):
-        values = as_real(run)
-        kept = values[np.isfinite(values)]
-        finite, nans, zeros = finite + kept.size, nans + int(np.isnan(values).sum()), zeros + int((kept == 0).sum())
+        kept = _finite(run)
+        finite, zeros = finite + kept.size, zeros + int(np.count_nonzero(kept == 0))
+        nans += int(np.count_nonzero(np.isnan(run))) if kept.size < run.size else 0
         low, high = float(kept.min(initial=low)), float(kept.max(initial=high))
     histogram = np.zeros(_BINS, np.int64)
     infinities = array.size - finite - nans
@@ -56,8 +62,7 @@ def summarize(array: Array) -> Summary:
     # Sums of each value's place in the range neither overflow nor cancel.
     half_span, total, squares = high / 2 - low / 2, 0.0, 0.0
     for (run,) in chunks(array):
-        values = as_real(run)
-        places = (values[np.isfinite(values)] / 2 - low / 2) / (half_span or 1)
+        places = (_finite(run) / 2 - low / 2) / (half_span or 1)
         total, squares = total + float(places.sum()), squares + float(np.square(places).sum())
         histogram += np.bincount(np.minimum(places * _BINS, _BINS - 1).astype(np.intp), minlength=_BINS)
     middle = total / finite

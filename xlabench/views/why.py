@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from xlabench.analysis.why import CONFLICT, Why
 from xlabench.ir import Step
+from xlabench.passes.fusion import WhyNotFused
 from xlabench.views.hlo import line_html, listing
-from xlabench.views.markup import Content, Html, beside, clip, code, join, links, note, source_label, tag
+from xlabench.views.markup import Content, Html, beside, clip, code, heading, join, link, links, note, source_label, tag
 from xlabench.views.page import render
 
 
@@ -29,6 +30,14 @@ def why_html(why: Why) -> Html:
             ".",
         ),
     )
+
+
+@render.register
+def _why_not_fused(answer: WhyNotFused) -> Html:
+    producer, consumer = answer.producer, answer.consumer
+    verdict = " can be fused with " if answer.fusible else " is not fused into "
+    title = heading((link(producer), verdict, link(consumer)))
+    return join(title, tag("div", answer.reason, "."), listing(line_html(producer), line_html(consumer)))
 
 
 def _step(step: Step, *, has_chains: bool) -> Content:

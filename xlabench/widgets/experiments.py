@@ -168,10 +168,10 @@ def _errors(
     instructions = [each for computation in module.computations for each in computation.instructions]
     for each in instructions:
         for path in each.node.origin.originals if each.node.origin else [each.path]:
-            if each.path in samples and path in reference and originals[path].shape.dimensions == each.shape.dimensions:
-                if each.opcode in (originals[path].opcode, "fusion"):
-                    apart = distance([samples[each.path]], [reference[path]])
-                    found[each.path].append(np.inf if apart.mismatched else apart.relative)
+            was = originals[path] if path in reference and each.path in samples else None
+            if was and was.shape.dimensions == each.shape.dimensions and each.opcode in (was.opcode, "fusion"):
+                apart = distance([samples[each.path]], [reference[path]])
+                found[each.path].append(np.inf if apart.mismatched else apart.relative)
     errors = {path: min(candidates) for path, candidates in found.items()}
     for each in instructions:
         if each.opcode in ("convert", "copy") and each.path not in errors and each.operands[0].path in errors:

@@ -54,7 +54,6 @@ def with_option(step: Pass, option: str, entered: str | bool) -> Pass:
         except (SyntaxError, ValueError):
             value = tuple(entered.replace(",", " ").split()) if isinstance(old, tuple) else entered.strip()
     if isinstance(old, int | float) and not isinstance(value, type(old) | int):
-        raise Error(
-            f"the option {option} of {step.name} is {'an integer' if isinstance(old, int) else 'a number'}, not {entered!r}"
-        )
+        kind = "an integer" if isinstance(old, int) else "a number"
+        raise Error(f"the option {option} of {step.name} is {kind}, not {entered!r}")
     return dataclasses.replace(step, **{option: value})

@@ -43,10 +43,11 @@ from xlabench.widgets.inputs import button, labelled, segments, text_box
 from xlabench.widgets.scene import Missing, Scene
 from xlabench.widgets.selection import kernel_of, search
 from xlabench.widgets.state import CHOICES
-from xlabench.widgets.tasks import Task, describe
+from xlabench.widgets.tasks import Kind, Task, describe
 
 _GRAPH_NODES = 90
 _MAX_ARRAYS = 6
+_PICTURE = Kind(8)
 _TITLES = {"hlo": "HLO", "code": "Code"}
 
 
@@ -131,23 +132,24 @@ def _bits(scene: Scene, literal: Literal) -> Content:
 
 
 def _values(scene: Scene) -> Content:
-    experiments, backend = scene.experiments, scene.shown.state.backend
-    if selected := scene.selected:
-        title = heading(link(selected), shape_html(selected.shape), "its last value in the evaluator")
-        value = scene.run(experiments.value(selected))
-        return title, values_html(value), _bits(scene, value)
-    result = scene.run(experiments.result(scene.module, backend))
+    """Statistics of large arrays are slow, so the background draws them."""
+    experiments, module, backend = scene.experiments, scene.module, scene.shown.state.backend
+    selected = scene.selected
+    task = experiments.value(selected) if selected else experiments.result(module, backend)
+    value = scene.run(task)
 
-    def against() -> Content:
-        return side_by_side_view(result, scene.run(experiments.reference()), ("this program", "the original")).content
+    def picture(kind: str, draw: Callable[[], Html]) -> Html:
+        return _attempt(lambda: scene.later(Task(_PICTURE, (kind, task.key), "Drawing the values", draw)))
 
-    return measured(
-        heading("Result", shape_html(result.shape), f"on the {backend}"),
-        values_html(result),
-        _bits(scene, result),
-        heading("Against the original program in the evaluator"),
-        _attempt(against),
-    )
+    def against() -> Html:
+        reference = scene.store.get(experiments.reference())
+        return side_by_side_view(value, reference, ("this program", "the original")).content
+
+    values = picture("values", lambda: values_html(value)), _bits(scene, value)
+    if selected:
+        return heading(link(selected), shape_html(selected.shape), "its last value in the evaluator"), values
+    title = heading("Result", shape_html(value.shape), f"on the {backend}")
+    return measured(title, values, heading("Against the original, in the evaluator"), picture("error", against))
 
 
 def _with_values(scene: Scene, shape: Shape, task: Task[Any], *index: int) -> Shape | Literal:
