@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Protocol
 
-from xlabench.backends.cpu import loops
+from xlabench.backends.cpu import convolution, loops, matmul, sorting
 from xlabench.backends.cpu.host import Host
 from xlabench.backends.cpu.kernel import Kernel
 from xlabench.kernels.task import Task
@@ -17,7 +17,12 @@ class KernelPlan(Protocol):
     def kernel(self) -> Kernel: ...
 
 
-_GENERATORS: tuple[Callable[[Task, Host, int], KernelPlan | None], ...] = (loops.plan,)
+_GENERATORS: tuple[Callable[[Task, Host, int], KernelPlan | None], ...] = (
+    matmul.plan,
+    convolution.plan,
+    sorting.plan,
+    loops.plan,
+)
 """The first that takes a task writes its kernel."""
 
 
@@ -29,10 +34,10 @@ def _plan(task: Task, host: Host, threads: int) -> KernelPlan | None:
 def generate(task: Task, host: Host, threads: int) -> Kernel | None:
     """The task's kernel, with symbols named after its key, or None where it must go to the evaluator."""
     plan = _plan(task, host, threads)
-    return plan and plan.kernel()
+    return plan.kernel() if plan else None
 
 
 def scratch_bytes(task: Task, host: Host, threads: int) -> int | None:
     """What the task's kernel needs, if it has one, without writing its code."""
     plan = _plan(task, host, threads)
-    return plan and plan.scratch_bytes
+    return plan.scratch_bytes if plan else None

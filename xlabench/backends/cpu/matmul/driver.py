@@ -1,0 +1,292 @@
+"""The loops around the innermost one. They are compiled once, and each product is a table of numbers for them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+
+from xlabench.backends.cpu.kernel import Routine
+from xlabench.backends.cpu.llvm import I8, I64, PTR, VOID, Function, Unit, Val, const, const_vector, vector
+from xlabench.backends.cpu.matmul.micro import LOOKAHEAD
+from xlabench.backends.cpu.matmul.vectors import Vectors, entry, prefetch, runs
+
+TABLE_SLACK = 8
+"""Entries past its end that filling a table of offsets may write."""
+
+Walk = tuple[int, Sequence[tuple[int, int]]]
+"""The offsets along a group of axes: the first one, then each axis's size and stride, innermost first."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A batch of matrix products, cut into units of one block of the result each. A string is a function's name."""
+
+    first_item: int
+    items: int
+    """The stage's items that share the units."""
+    units: int
+    row_blocks: int
+    column_blocks: int
+
+    rows: int
+    columns: int
+    depth: int
+    block_rows: int
+    block_columns: int
+    block_depth: int
+    strip_rows: int
+    """How many rows are finished at a time."""
+    tile_rows: int
+    tile_columns: int
+    column_step_a: int
+    prefetched_rows: int
+    """Of the result, while their tile is computed."""
+    result_bytes: int
+
+    batch_a: Walk
+    batch_b: Walk
+    batch_c: Walk
+    rows_a: Walk
+    rows_c: Walk
+    columns_b: Walk
+    columns_c: Walk
+    depth_a: Walk
+    depth_b: Walk
+
+    multiply: str
+    multiply_last_columns: str
+    multiply_last_rows: str
+    multiply_corner: str
+
+    pack: str | None
+    """None where b is read in place."""
+    pack_run: int
+    pack_transposes: int
+    transpose: str | None
+    """Where the result's neighbours are rows and not columns."""
+    finish: str
+    finish_run: int
+
+    # Where each table and panel starts in the thread's scratch, in bytes.
+    rows_a_at: int
+    rows_c_at: int
+    columns_b_at: int
+    columns_c_at: int
+    depth_a_at: int
+    depth_b_at: int
+    panel_rows_at: int
+    counting_at: int
+    sum_rows_at: int
+    panels_at: int
+    sums_at: int
+    transposed_at: int
+
+
+_FIELDS = [field.name for field in fields(Job)]
+
+
+def job_table(jobs: Sequence[Job]) -> str:
+    """The jobs as an LLVM constant. A walk stands at the end, and its field holds the distance to it."""
+    words: list[str] = []
+    walks: list[int] = []
+    for number, job in enumerate(jobs):
+        for value in (getattr(job, name) for name in _FIELDS):
+            if isinstance(value, tuple):
+                words.append(str((len(jobs) - number) * len(_FIELDS) + len(walks)))
+                walks += [value[0], len(value[1]), *(n for step in value[1] for n in step)]
+            else:
+                words.append(f"ptrtoint (ptr @{value} to i64)" if isinstance(value, str) else str(value or 0))
+    return f"[{len(words) + len(walks)} x i64] [{', '.join([f'i64 {word}' for word in (*words, *walks)])}]"
+
+
+@functools.cache
+def drive(vectors: Vectors) -> Routine:
+    """Do each job's share of the items in [begin, end)."""
+    unit = Unit()
+    _write_fill(unit)
+    pointers = dict.fromkeys(("jobs", "buffers", "a", "b", "c", "scratch"), PTR)
+    f = Function(unit, f"drive.{vectors}", pointers | dict.fromkeys(("count", "begin", "end"), I64))
+    jobs, *_, count, begin, end = f.parameters
+    with f.loop(0, f.binary("mul", count, len(_FIELDS)), len(_FIELDS)) as job:
+        _Driver(f, vectors, f.address(I64, jobs, job.index)).units(begin, end)
+    return Routine(f.name, str(unit))
+
+
+def _write_fill(unit: Unit) -> None:
+    """Write `count` offsets of a walk from its point `first`. Past its end it starts again, so all are valid."""
+    f = Function(unit, "fill", {"walk": PTR, "table": PTR, "first": I64, "count": I64}, "internal")
+    walk, table, first, count = f.parameters
+    start, rank, size, stride = (entry(f, walk, i) for i in range(4))
+    strides = f.splat(stride, TABLE_SLACK)
+    with runs(f, f.binary("urem", first, size), count, size) as (low, high):
+        with f.loop(0, rank, carried=[f.binary("add", first, low), start]) as axis:
+            point, offset = axis.values
+            step = f.address(vector(I64, 2), walk, axis.index)
+            outer = f.binary("udiv", point, length := entry(f, step, 2))
+            index = f.binary("sub", point, f.binary("mul", outer, length))
+            axis.next = [outer, f.binary("add", offset, f.binary("mul", index, entry(f, step, 3)))]
+        ramp = f.binary("mul", strides, const_vector(I64, range(TABLE_SLACK)))
+        with f.loop(low, high, TABLE_SLACK, [f.binary("add", f.splat(axis.values[1], TABLE_SLACK), ramp)]) as i:
+            f.store(i.values[0], f.address(I64, table, i.index))
+            i.next = [f.binary("add", i.values[0], f.binary("mul", strides, TABLE_SLACK))]
+
+
+class _Driver:
+    """Writes the loops of one job. `self["name"]` reads a field of it."""
+
+    def __init__(self, f: Function, vectors: Vectors, job: Val) -> None:
+        self.f, self.vectors, self.job = f, vectors, job
+        _, self.buffers, self.a, self.b, self.c, self.scratch, *_ = f.parameters
+
+    def __getitem__(self, name: str) -> Val:
+        return entry(self.f, self.job, _FIELDS.index(name))
+
+    def at(self, name: str, index: Val | int = 0) -> Val:
+        """A place in scratch, or an entry of a table there."""
+        return self.f.address(I64, self.f.address(I8, self.scratch, self[f"{name}_at"]), index)
+
+    def moved(self, pointer: Val, offset: Val, times: Val | None = None) -> Val:
+        return self.f.address(self.vectors.element, pointer, self.f.binary("mul", offset, times) if times else offset)
+
+    def fill(self, name: str, first: Val, count: Val, table: Val | None = None) -> None:
+        self.f.call(VOID, "fill", self.f.address(I64, self.job, self[name]), table or self.at(name), first, count)
+
+    def count_up(self, name: str, count: Val, step: Val) -> None:
+        with self.f.loop(0, count) as i:
+            self.f.store(self.f.binary("mul", i.index, step), self.at(name, i.index))
+
+    def call(self, function: Val, *arguments: Val) -> None:
+        self.f.call(VOID, self.f.cast("inttoptr", function, PTR), *arguments)
+
+    def extent(self, first: Val, step: Val, total: Val) -> Val:
+        return self.f.intrinsic("smin", step, self.f.binary("sub", total, first))
+
+    @contextmanager
+    def unless_held(self, *key: Val) -> Iterator[None]:
+        """Skip work whose result is still in scratch from the last time that the key was the same."""
+        f, slots = self.f, [self.f.stack(8) for _ in key]
+        with f.at(self._prologue):
+            f.store(const(I64, -1), slots[0])
+        changes = [f.compare("ne", f.load(I64, slot), part) for slot, part in zip(slots, key)]
+        with f.when(functools.reduce(functools.partial(f.binary, "or"), changes)):
+            for slot, part in zip(slots, key):
+                f.store(part, slot)
+            yield
+
+    def units(self, begin: Val, end: Val) -> None:
+        f = self.f
+
+        def unit_of(item: Val) -> Val:
+            own = f.intrinsic("smin", f.intrinsic("smax", f.binary("sub", item, self["first_item"]), 0), self["items"])
+            return f.binary("udiv", f.binary("mul", own, self["units"]), self["items"])
+
+        first, last = unit_of(begin), unit_of(end)
+        with f.when(f.compare("slt", first, last)):
+            self._prologue = f.block
+            with f.when(f.compare("ne", self["pack"], 0)):
+                self.count_up("panel_rows", self["block_depth"], self["tile_columns"])
+            with f.when(f.compare("ne", self["transpose"], 0)):
+                self.count_up("counting", self["block_columns"], const(I64, 1))
+                self.count_up("sum_rows", self["strip_rows"], self["block_columns"])
+            with f.loop(first, last) as unit:
+                self.unit(unit.index)
+
+    def unit(self, number: Val) -> None:
+        f = self.f
+        outer = f.binary("udiv", number, self["column_blocks"])
+        self.column = f.binary("mul", f.binary("urem", number, self["column_blocks"]), self["block_columns"])
+        self.row = f.binary("mul", f.binary("urem", outer, self["row_blocks"]), self["block_rows"])
+        self.rows = self.extent(self.row, self["block_rows"], self["rows"])
+        self.columns = self.extent(self.column, self["block_columns"], self["columns"])
+        batch, self.starts = f.binary("udiv", outer, self["row_blocks"]), f.stack(8 * (3 + TABLE_SLACK))
+        with self.unless_held(batch):
+            for i, array in enumerate("abc"):
+                self.fill(f"batch_{array}", batch, const(I64, 1), f.address(I64, self.starts, i))
+        with self.unless_held(self.row):
+            self.fill("rows_a", self.row, f.binary("add", self["block_rows"], LOOKAHEAD))
+            self.fill("rows_c", self.row, self.rows)
+        with self.unless_held(self.column):
+            self.fill("columns_b", self.column, self["block_columns"])
+            self.fill("columns_c", self.column, self.columns)
+        # An empty sum takes one turn too, which writes zeros.
+        with f.loop(0, f.intrinsic("smax", self["depth"], 1), self["block_depth"]) as k:
+            depth = self.extent(k.index, self["block_depth"], self["depth"])
+            with self.unless_held(k.index):
+                self.fill("depth_a", k.index, depth)
+                self.fill("depth_b", k.index, depth)
+            with f.when(f.compare("ne", self["pack"], 0)), self.unless_held(k.index, self.column, self.start("b")):
+                self.pack(k.index, depth)
+            with f.loop(0, self.rows, self["strip_rows"]) as strip:
+                rows = self.extent(strip.index, self["strip_rows"], self.rows)
+                # Sums need room for the whole block only if they wait for more terms.
+                kept = f.select(f.compare("sgt", self["depth"], self["block_depth"]), strip.index, 0)
+                sums = self.moved(self.at("sums"), kept, self["block_columns"])
+                self.multiply(sums, strip.index, rows, k.index, depth)
+                with f.when(f.compare("eq", f.binary("add", k.index, depth), self["depth"])):
+                    self.finish(sums, strip.index, rows)
+
+    def start(self, array: str) -> Val:
+        return entry(self.f, self.starts, "abc".index(array))
+
+    def panel(self, column: Val) -> Val:
+        return self.moved(self.at("panels"), column, self.f.binary("add", self["block_depth"], self.vectors.lanes))
+
+    def pack(self, k: Val, depth: Val) -> None:
+        f, width = self.f, self["tile_columns"]
+        with f.loop(0, self.columns, width) as j:
+            point = f.select(f.compare("ne", self["pack_transposes"], 0), k, f.binary("add", self.column, j.index))
+            self.call(
+                self["pack"],
+                *(self.panel(j.index), self.b, self.at("depth_b"), self.at("columns_b", j.index), self.start("b")),
+                *(width, depth, self.extent(j.index, width, self.columns)),
+                *(self["pack_run"], f.binary("urem", point, self["pack_run"])),
+            )
+
+    def multiply(self, sums: Val, strip: Val, rows: Val, k: Val, depth: Val) -> None:
+        f = self.f
+        with f.loop(0, rows, self["tile_rows"]) as i, f.loop(0, self.columns, self["tile_columns"]) as j:
+            columns = f.binary("sub", self.columns, j.index)
+            short = f.compare("slt", f.binary("sub", rows, i.index), self["tile_rows"])
+            narrow = f.compare("slt", columns, self["tile_columns"])
+            variant = f.binary("add", f.select(short, const(I64, 2), 0), f.cast("zext", narrow, I64))
+            packed = f.compare("ne", self["pack"], 0)
+            in_place = self.moved(self.b, f.binary("add", self.start("b"), f.load(I64, self.at("columns_b", j.index))))
+            corner = f.binary("add", self.start("c"), entry(f, self.at("columns_c"), j.index))
+            with f.loop(0, self["prefetched_rows"]) as r:
+                offset = f.binary("add", corner, entry(f, self.at("rows_c", strip), r.index))
+                row = f.address(I8, self.c, f.binary("mul", offset, self["result_bytes"]))
+                for line in range(self.vectors.host.vector_bytes // 16):
+                    prefetch(f, f.address(I8, row, 64 * line), writes=True)
+            self.call(
+                entry(f, f.address(I64, self.job, _FIELDS.index("multiply")), variant),
+                self.moved(
+                    self.moved(self.a, self.start("a")), f.binary("add", self.column, j.index), self["column_step_a"]
+                ),
+                *(self.at("rows_a", f.binary("add", strip, i.index)), self.at("depth_a")),
+                *(f.select(packed, self.panel(j.index), in_place), self.at("columns_b", j.index)),
+                f.select(packed, self.at("panel_rows"), self.at("depth_b")),
+                self.moved(self.moved(sums, j.index), i.index, self["block_columns"]),
+                *(self["block_columns"], depth, columns, k),
+            )
+
+    def finish(self, sums: Val, strip: Val, rows: Val) -> None:
+        f, flips, zero = self.f, self.f.compare("ne", self["transpose"], 0), const(I64, 0)
+        with f.when(flips):
+            self.call(
+                self["transpose"],
+                *(self.at("transposed"), sums, self.at("counting"), self.at("sum_rows"), zero),
+                *(self["strip_rows"], self.columns, rows, self.columns, zero),
+            )
+        along_rows = (self.at("rows_c", strip), rows, f.binary("add", self.row, strip), self["strip_rows"])
+        along_columns = (self.at("columns_c"), self.columns, self.column, self["block_columns"])
+        inner, inner_count, first, stride = (f.select(flips, x, y) for x, y in zip(along_rows, along_columns))
+        outer, outer_count = (f.select(flips, y, x) for x, y in zip(along_rows[:2], along_columns))
+        block = f.select(flips, self.at("transposed"), sums)
+        with runs(f, f.binary("urem", first, self["finish_run"]), inner_count, self["finish_run"]) as (low, high):
+            self.call(
+                self["finish"],
+                *(self.buffers, self.c, self.moved(block, low), outer, stride, outer_count),
+                *(f.binary("sub", high, low), f.binary("add", self.start("c"), entry(f, inner, low))),
+            )

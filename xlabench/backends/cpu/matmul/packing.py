@@ -1,0 +1,87 @@
+"""Routines that move blocks between strided arrays and the dense panels that the innermost loop works on."""
+
+import functools
+
+from xlabench.backends.cpu.kernel import Routine
+from xlabench.backends.cpu.llvm import I64, PTR, Function, Unit, Val
+from xlabench.backends.cpu.loops.conversions import convert, memory_type
+from xlabench.backends.cpu.matmul.vectors import Vectors, entry, first_lanes, runs, transposed
+from xlabench.core import ElementType
+
+_PACK = dict.fromkeys(("panel", "source", "row_offsets", "column_offsets"), PTR) | dict.fromkeys(
+    ("offset", "stride", "rows", "columns", "run", "skipped"), I64
+)
+
+
+@functools.cache
+def pack(stored: ElementType, vectors: Vectors) -> Routine:
+    """panel[i, j] = source[offset + row_offsets[i] + column_offsets[j]], where columns are neighbours in runs."""
+    f = Function(unit := Unit(), f"pack.{stored}.{vectors}", _PACK)
+    panel, source, row_offsets, column_offsets, offset, stride, rows, columns, run, skipped = f.parameters
+    element, lanes = vectors.element, vectors.lanes
+    with runs(f, skipped, columns, run) as (first, last):
+        whole = f.binary("add", first, f.binary("and", f.binary("sub", last, first), -lanes))
+        rest = first_lanes(f, f.binary("sub", last, whole), lanes)
+        # Lanes past the last column are cleared, because stale subnormal numbers would be slow.
+        written = first_lanes(f, f.binary("sub", stride, whole), lanes)
+        shift = f.binary("add", offset, f.binary("sub", entry(f, column_offsets, first), first))
+        with f.loop(0, rows) as i:
+            start = f.binary("add", entry(f, row_offsets, i.index), shift)
+            target = f.address(element, panel, f.binary("mul", i.index, stride))
+            with f.loop(first, whole, lanes) as j:
+                value = vectors.load(f, stored, source, f.binary("add", start, j.index))
+                f.store(value, f.address(element, target, j.index))
+            with f.when(f.compare("slt", whole, last)):
+                value = vectors.load(f, stored, source, f.binary("add", start, whole), rest)
+                f.store(value, f.address(element, target, whole), written)
+    return Routine(f.name, str(unit))
+
+
+@functools.cache
+def pack_transposed(stored: ElementType, vectors: Vectors) -> Routine:
+    """The same where rows are neighbours in runs. It may go on for almost a vector's rows and columns more."""
+    f = Function(unit := Unit(), f"pack_transposed.{stored}.{vectors}", _PACK)
+    panel, source, row_offsets, column_offsets, offset, stride, rows, columns, run, skipped = f.parameters
+    element, lanes = vectors.element, vectors.lanes
+    with (
+        f.loop(0, columns, lanes) as j,
+        runs(f, skipped, rows, run) as (first, last),
+        f.loop(first, last, lanes) as i,
+    ):
+        mask = first_lanes(f, f.binary("sub", last, i.index), lanes)
+        start = f.binary("add", offset, entry(f, row_offsets, i.index))
+        offsets = [f.binary("add", start, entry(f, f.address(I64, column_offsets, j.index), n)) for n in range(lanes)]
+        target = f.address(element, panel, f.binary("add", f.binary("mul", i.index, stride), j.index))
+        for row in transposed(f, [vectors.load(f, stored, source, place, mask) for place in offsets]):
+            f.store(row, target)
+            target = f.address(element, target, stride)
+    return Routine(f.name, str(unit))
+
+
+FINISH = dict.fromkeys(("buffers", "result", "sums", "row_offsets"), PTR) | dict.fromkeys(
+    ("stride", "rows", "columns", "offset"), I64
+)
+"""The parameters of a function that gives sums[i, j] to the result's element `offset + row_offsets[i] + j`."""
+
+
+@functools.cache
+def store(stored: ElementType, vectors: Vectors) -> Routine:
+    """Finish sums that need no more than rounding."""
+    f = Function(unit := Unit(), f"store.{stored}.{vectors}", FINISH)
+    _, result, sums, row_offsets, stride, rows, columns, offset = f.parameters
+    element, lanes = vectors.element, vectors.lanes
+    whole = f.binary("and", columns, -lanes)
+    rest = first_lanes(f, f.binary("sub", columns, whole), lanes)
+    with f.loop(0, rows) as i:
+        source = f.address(element, sums, f.binary("mul", i.index, stride))
+        target = f.address(memory_type(stored), result, f.binary("add", offset, entry(f, row_offsets, i.index)))
+
+        def move(j: Val, mask: Val | None = None) -> None:
+            value = convert(f, vectors.host, vectors.load(f, vectors.wide, source, j), vectors.wide, stored)
+            f.store(value, f.address(value.element, target, j), mask)
+
+        with f.loop(0, whole, lanes) as j:
+            move(j.index)
+        with f.when(f.compare("slt", whole, columns)):
+            move(whole, rest)
+    return Routine(f.name, str(unit))

@@ -1,0 +1,130 @@
+"""The kernel of a dot or a convolution."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from xlabench.backends.cpu.host import Host
+from xlabench.backends.cpu.kernel import Kernel, Routine, Stage, StageFunction
+from xlabench.backends.cpu.llvm import I8, I64, PTR, VOID, Unit, Val, const
+from xlabench.backends.cpu.loops.nest import write_stage
+from xlabench.backends.cpu.loops.schedule import schedules
+from xlabench.backends.cpu.matmul import packing
+from xlabench.backends.cpu.matmul.contraction import Contraction
+from xlabench.backends.cpu.matmul.driver import drive, job_table
+from xlabench.backends.cpu.matmul.schedule import Schedule
+from xlabench.backends.cpu.matmul.surroundings import Operand, Surroundings, write_finish
+from xlabench.backends.cpu.matmul.vectors import Vectors
+from xlabench.core import ElementType
+from xlabench.kernels.expr import Buffer
+from xlabench.kernels.scalar import working_type
+from xlabench.kernels.task import Task
+from xlabench.kernels.values import Unsupported
+from xlabench.ops import Site
+
+_STAGE_CYCLES = 4000
+_COPY_CYCLES = 0.25
+"""For each element."""
+_MOST_PARTIAL_SUMS = 1 << 18
+
+
+class Form(NamedTuple):
+    """One way to compute a product: contractions that together write each element of the result once."""
+
+    pieces: Sequence[Contraction]
+    operands: tuple[Operand, Operand]
+
+
+def plan_product(
+    task: Task, opcode: str, forms: Callable[[Site], Iterable[Form]], host: Host, threads: int
+) -> Product | None:
+    """None unless the task is a product of floats, with or without an epilogue."""
+    if all(node.opcode != opcode for node in task.body.nodes):
+        return None
+    try:
+        around = Surroundings(task, opcode)
+        site = around.product.site
+        shapes = [*site.operands, site.shape]
+        if not all(shape.element_type.is_float and shape.size for shape in shapes) or site.shape.size == 1:
+            return None
+        vectors = Vectors(working_type([shape.element_type for shape in shapes]), host)
+        in_memory = site.shape.with_layout(around.outputs[0].shape.minor_to_major)
+        options = list(forms(replace(site, declared=in_memory)))
+        return Product(f"product_{task.key}", around, options, vectors, threads) if options else None
+    except Unsupported:
+        return None
+
+
+class Product:
+    """Copies of operands where they are needed, then the driver's stage, then the sum of the threads' parts if any."""
+
+    def __init__(self, name: str, around: Surroundings, forms: Sequence[Form], vectors: Vectors, threads: int) -> None:
+        self.name, self.vectors = name, vectors
+        program, size, wide = around.program, around.product.shape.size, vectors.wide
+        sums = Buffer(-1, wide, size)
+        self.epilogue = None if around.is_bare else around.epilogue(lambda offset: around.graph.load(sums, offset))
+        self.schedule, operands = self._quickest(forms, size, threads)
+
+        buffers = [around.provide(n, operand, wide) for n, operand in enumerate(operands)]
+        self.operands = buffers[::-1] if self.schedule.swapped else buffers
+        self.before, program.stages = schedules(program, vectors.host, threads), []
+        self.result = around.result
+        if self.schedule.parts > 1:
+            self.result, self.epilogue = program.temporary(wide, size * self.schedule.parts), None
+            around.add_parts(self.result, self.schedule.parts)
+        self.after = schedules(program, vectors.host, threads)
+        self.workspace = program.temporary(
+            ElementType.U8, self.schedule.thread_bytes * (threads if self.schedule.items > 1 else 1)
+        )
+        self.scratch_bytes = program.scratch_bytes
+
+    def _quickest(self, forms: Sequence[Form], size: int, threads: int) -> tuple[Schedule, list[Operand]]:
+        wide, longest_run = self.vectors.wide, self.epilogue.inner.size if self.epilogue else size
+        options = []
+        for form in forms:
+            types = [wide if x.padding is not None else x.shape.element_type for x in form.operands]
+            schedule = Schedule.choose(form.pieces, types, longest_run, self.vectors, threads)
+            operands, a = list(form.operands), int(schedule.swapped)
+            if types[a] is not wide:
+                operands[a] = operands[a]._replace(padding=())
+            copies = [x.shape.size * _COPY_CYCLES / threads + _STAGE_CYCLES for x in operands if x.padding is not None]
+            options.append((schedule.cycles + sum(copies), schedule, operands))
+            if schedule.threads > 1 and size * threads <= _MOST_PARTIAL_SUMS and schedule.has_long_sums:
+                shared = schedule.with_shared_terms(size)
+                options.append(
+                    (1.03 * shared.cycles + sum(copies) + size * _COPY_CYCLES * 2 + _STAGE_CYCLES, shared, operands)
+                )
+        return min(options, key=lambda option: option[0])[1:]
+
+    def kernel(self) -> Kernel:
+        unit, routines, host = Unit(), dict[str, Routine](), self.vectors.host
+
+        def link(routine: Routine) -> str:
+            unit.globals[routine.symbol] = f"declare void @{routine.symbol}()"
+            return routines.setdefault(routine.symbol, routine).symbol
+
+        stages = [write_stage(unit, f"{self.name}_copy_{n}", each, host) for n, each in enumerate(self.before)]
+        stages.append(self._write_product(unit, link))
+        stages += [write_stage(unit, f"{self.name}_sum_{n}", each, host) for n, each in enumerate(self.after)]
+        return Kernel(str(unit), tuple(stages), self.scratch_bytes, tuple(routines.values()))
+
+    def _write_product(self, unit: Unit, link: Callable[[Routine], str]) -> Stage:
+        f, schedule, vectors = StageFunction(unit, self.name), self.schedule, self.vectors
+        finish = (
+            write_finish(unit, self.epilogue, vectors)
+            if self.epilogue
+            else link(packing.store(self.result.type, vectors))
+        )
+        jobs = schedule.jobs(finish, self.result.type, link)
+        unit.globals["jobs"] = f"@jobs = private constant {job_table(jobs)}"
+        *arrays, workspace = (
+            f.address(I8, f.buffer(buffer.slot), buffer.byte_offset)
+            for buffer in (*self.operands, self.result, self.workspace)
+        )
+        if schedule.items > 1:
+            workspace = f.address(I8, workspace, f.binary("mul", f.thread, schedule.thread_bytes))
+        table, count = Val(PTR, "@jobs"), const(I64, len(jobs))
+        f.call(VOID, link(drive(vectors)), table, f.parameters[0], *arrays, workspace, count, f.begin, f.end)
+        return Stage(f.name, schedule.items)

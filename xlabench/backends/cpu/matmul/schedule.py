@@ -1,0 +1,183 @@
+"""Chooses the quickest arrangement of some contractions, and describes it to the driver."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from xlabench.backends.cpu.kernel import ALIGNMENT, Routine
+from xlabench.backends.cpu.matmul import packing
+from xlabench.backends.cpu.matmul.contraction import Contraction, Lanes, Matrices, steps
+from xlabench.backends.cpu.matmul.driver import TABLE_SLACK, Job
+from xlabench.backends.cpu.matmul.micro import LOOKAHEAD, multiply
+from xlabench.backends.cpu.matmul.tiling import Blocks, Reading, Tiling, ceil_div, round_up, tiles
+from xlabench.backends.cpu.matmul.vectors import Vectors
+from xlabench.core import ElementType
+
+_CYCLES_PER_THREAD = 6000
+"""Less work than this does not repay handing it to a thread."""
+_CYCLES_PER_ITEM = 200_000
+_SMALL_RESULT = 1 << 15
+"""Elements that are likely to be in the cache already."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    tilings: tuple[Tiling, ...]
+    swapped: bool
+    """Whether the second operand is a and the first is b."""
+    most_threads: int
+    parts: int = 1
+    """Into how many shares of the terms the tilings fall, one for each thread."""
+
+    @staticmethod
+    def choose(
+        pieces: Sequence[Contraction],
+        types: Sequence[ElementType],
+        longest_run: int,
+        vectors: Vectors,
+        threads: int,
+    ) -> Schedule:
+        """All pieces take the arrangement that suits the largest."""
+        largest = max(range(len(pieces)), key=lambda i: pieces[i].products)
+        options = []
+        for lanes, swapped in itertools.product(Lanes, (False, True)):
+            sources = [piece.swapped() for piece in pieces] if swapped else pieces
+            if all(Matrices.of(source, lanes).fills_lanes for source in sources):
+                m, b_type = Matrices.of(sources[largest], lanes), types[not swapped]
+                if lanes is not Lanes.DEPTH or b_type is vectors.wide:
+                    options += [
+                        (sources, Tiling(m, tile, vectors, b_type, longest_run)) for tile in tiles(vectors.host, lanes)
+                    ]
+        sources, best = options[0]
+        for option in options:
+            # The tiles that come first are compiled already more often.
+            if option[1].cycles < 0.97 * best.cycles:
+                sources, best = option
+        tilings = tuple(replace(best, matrices=Matrices.of(source, best.tile.lanes)) for source in sources)
+        return Schedule(tilings, sources is not pieces, threads)
+
+    @property
+    def has_long_sums(self) -> bool:
+        return all(tiling.sizes[3] >= 64 * self.threads for tiling in self.tilings)
+
+    def with_shared_terms(self, spacing: int) -> Schedule:
+        """Each thread sums some of the terms into a result of its own, `spacing` elements after the one before."""
+        shares = [
+            replace(
+                tiling, matrices=Matrices.of(tiling.matrices.source.share(n, self.threads, spacing), tiling.tile.lanes)
+            )
+            for n in range(self.threads)
+            for tiling in self.tilings
+        ]
+        return Schedule(tuple(shares), self.swapped, 1, self.threads)
+
+    @cached_property
+    def threads(self) -> int:
+        """That share each tiling."""
+        return max(min(int(sum(t.cycles for t in self.tilings) / _CYCLES_PER_THREAD), self.most_threads), 1)
+
+    @cached_property
+    def _blocks(self) -> list[Blocks]:
+        return [tiling.blocks(self.threads) for tiling in self.tilings]
+
+    @cached_property
+    def cycles(self) -> float:
+        """Of the busiest thread."""
+        return sum(blocks.cycles for blocks in self._blocks) / self.parts
+
+    @property
+    def items(self) -> int:
+        """Several for each thread where the work is long, so that one that is held up can be helped."""
+        if self.threads == 1:
+            return self.parts
+        return self.threads * min(ceil_div(int(self.cycles) + 1, _CYCLES_PER_ITEM), 8)
+
+    @cached_property
+    def thread_bytes(self) -> int:
+        return max(_places(tiling, blocks)[1] for tiling, blocks in zip(self.tilings, self._blocks))
+
+    def jobs(self, finish: str, result: ElementType, link: Callable[[Routine], str]) -> list[Job]:
+        """`link` makes a routine known to the kernel and gives its name."""
+        per_part = len(self.tilings) // self.parts
+        return [
+            _job(tiling, blocks, number // per_part, self.items // self.parts, finish, result, link)
+            for number, (tiling, blocks) in enumerate(zip(self.tilings, self._blocks))
+        ]
+
+
+def _places(tiling: Tiling, blocks: Blocks) -> tuple[dict[str, int], int]:
+    """Where each of the driver's tables and panels starts in a thread's scratch, and the size of that."""
+    rows, columns, _ = blocks
+    depth, strip, lanes = tiling.block_depth, tiling.strip_rows, tiling.vectors.lanes
+    packs = tiling.reading is not Reading.IN_PLACE
+    tables = {"rows_a": rows + LOOKAHEAD, "rows_c": rows, "columns_b": columns, "columns_c": columns}
+    tables |= {"depth_a": depth, "depth_b": depth, "panel_rows": depth * packs}
+    tables |= {"counting": columns * tiling.flips, "sum_rows": strip * tiling.flips}
+    arrays = {
+        "panels": (depth + lanes) * columns * packs,
+        "sums": (round_up(rows, strip) if tiling.sizes[3] > depth else strip) * columns + lanes,
+        "transposed": (round_up(columns, lanes) * strip + lanes) * tiling.flips,
+    }
+    sizes = {name: 8 * (n + TABLE_SLACK) * bool(n) for name, n in tables.items()}
+    sizes |= {name: n * tiling.vectors.wide.byte_size for name, n in arrays.items()}
+    *starts, end = itertools.accumulate((round_up(size, ALIGNMENT) for size in sizes.values()), initial=0)
+    return {f"{name}_at": start for name, start in zip(sizes, starts)}, end
+
+
+def _job(
+    tiling: Tiling,
+    blocks: Blocks,
+    first_item: int,
+    items: int,
+    finish: str,
+    result: ElementType,
+    link: Callable[[Routine], str],
+) -> Job:
+    m, (batch, rows, columns, depth), tile, vectors = tiling.matrices, tiling.sizes, tiling.tile, tiling.vectors
+    down, across = ceil_div(rows, blocks.rows), ceil_div(columns, blocks.columns)
+    edges = itertools.product((rows < tile.rows, True), (columns < tiling.tile_columns, True))
+    multiplies = [link(multiply(tiling.edge_tile(short, narrow), vectors)) for short, narrow in edges]
+    packer = {Reading.PACKED: packing.pack, Reading.TRANSPOSED: packing.pack_transposed}.get(tiling.reading)
+    prefetches = not tiling.flips and tile.lanes is not Lanes.DEPTH and batch * rows * columns > _SMALL_RESULT
+    return Job(
+        first_item=first_item,
+        items=items,
+        units=batch * down * across,
+        row_blocks=down,
+        column_blocks=across,
+        rows=rows,
+        columns=columns,
+        depth=depth,
+        block_rows=blocks.rows,
+        block_columns=blocks.columns,
+        block_depth=tiling.block_depth,
+        strip_rows=tiling.strip_rows,
+        tile_rows=tile.rows,
+        tile_columns=tiling.tile_columns,
+        column_step_a=int(m.lanes is Lanes.BATCH),
+        prefetched_rows=tile.rows * prefetches,
+        result_bytes=result.byte_size,
+        batch_a=(m.source.a, steps(m.batch, "a")),
+        batch_b=(m.source.b, steps(m.batch, "b")),
+        batch_c=(m.source.c, steps(m.batch, "c")),
+        rows_a=(0, steps(m.rows, "a")),
+        rows_c=(0, steps(m.rows, "c")),
+        columns_b=(0, steps(m.columns, "b")),
+        columns_c=(0, steps(m.columns, "c")),
+        depth_a=(0, steps(m.depth, "a")),
+        depth_b=(0, steps(m.depth, "b")),
+        multiply=multiplies[0],
+        multiply_last_columns=multiplies[1],
+        multiply_last_rows=multiplies[2],
+        multiply_corner=multiplies[3],
+        pack=link(packer(tiling.b_type, vectors)) if packer else None,
+        pack_run=tiling.pack_run,
+        pack_transposes=int(tiling.reading is Reading.TRANSPOSED),
+        transpose=link(packing.pack_transposed(vectors.wide, vectors)) if tiling.flips else None,
+        finish=finish,
+        finish_run=tiling.finish_run,
+        **_places(tiling, blocks)[0],
+    )

@@ -1,0 +1,156 @@
+"""The elementwise work of a product's kernel: copies of its operands before it, and its epilogue after it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable
+from typing import NamedTuple
+
+from xlabench.backends.cpu.llvm import I64, PTR, Function, Unit, Val, const
+from xlabench.backends.cpu.loops.emitter import Scope
+from xlabench.backends.cpu.loops.memory import MemoryEmitter
+from xlabench.backends.cpu.matmul.packing import FINISH
+from xlabench.backends.cpu.matmul.vectors import Vectors, entry, first_lanes
+from xlabench.core import ElementType, Shape
+from xlabench.kernels.expr import Buffer, Expr, reachable
+from xlabench.kernels.index import Index, Var, unravel
+from xlabench.kernels.lowering import Lowering
+from xlabench.kernels.program import Stage, Store
+from xlabench.kernels.scalar import arithmetic
+from xlabench.kernels.task import Task
+from xlabench.kernels.values import Tensor, Unsupported
+from xlabench.ops import Trait, find_op
+from xlabench.ops.attributes import PadDim
+
+
+class Operand(NamedTuple):
+    """An operand as the product reads it."""
+
+    shape: Shape
+    padding: tuple[PadDim, ...] | None = None
+    """None for the argument itself. Otherwise this is a copy of it in scratch, in the type of the sums."""
+
+
+class Epilogue(NamedTuple):
+    """The stores for element `outer * inner.size + inner` of the results. All that they read is linear in `inner`."""
+
+    stores: tuple[Store, ...]
+    total: Expr
+    """Stands for the product's element."""
+    outer: Var
+    inner: Var
+
+
+class Surroundings(Lowering):
+    """Raises Unsupported unless the task is one product of two arguments, and elementwise ops on it."""
+
+    def __init__(self, task: Task, opcode: str) -> None:
+        super().__init__(task)
+        products, seen, stack = [], set(self.results), list(self.results)
+        while stack:
+            tensor = stack.pop()
+            op = find_op(tensor.opcode)
+            if tensor.opcode == opcode:
+                products.append(tensor)
+            elif tensor.opcode == "copy" or (op and op.has(Trait.ELEMENTWISE)):
+                stack += [operand for operand in dict.fromkeys(tensor.operands) if operand not in seen]
+                seen.update(tensor.operands)
+        layouts = {(output.sizes, output.shape.strides) for output in self.outputs}
+        if len(products) != 1 or len(layouts) != 1 or products[0].sizes != self.outputs[0].sizes:
+            raise Unsupported(opcode)
+        self.product = products[0]
+        if any(operand.buffer is None for operand in self.product.operands):
+            raise Unsupported(opcode)
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether the product is the result."""
+        return self.results == [self.product]
+
+    @property
+    def result(self) -> Buffer:
+        return _buffer(self.outputs[0])
+
+    def provide(self, number: int, operand: Operand, wide: ElementType) -> Buffer:
+        """Where an operand can be read. For a copy, this adds the stage that makes it."""
+        source = self.product.operands[number]
+        if operand.padding is None:
+            return _buffer(source)
+        target = self._temporary(operand.shape.with_type(wide))
+        if source.sizes != target.sizes:
+            zero = Tensor(
+                Shape.array(source.shape.element_type), scalar=self.graph.constant(source.shape.element_type, 0)
+            )
+            source = Tensor(operand.shape, "pad", [source, zero], {"padding": operand.padding})
+        self._write([source], [target])
+        return _buffer(target)
+
+    def _epilogue(self, run: int, total: Callable[[Index], Expr]) -> Epilogue:
+        shape = self.outputs[0].shape
+        outer, inner = map(self.graph.fresh_variable, (shape.size // run, run))
+        offset = Index(0, [(outer, run), (inner, 1)])
+        at, variables = unravel(offset, shape.dimensions, shape.strides), tuple(v for v in (outer, inner) if v.size > 1)
+        self.product.scalar = total(offset)
+        values = [self.element(result, at) for result in self.results]
+        stores = (
+            self._store(output, at, value, variables)._replace(offset=offset)
+            for output, value in zip(self.outputs, values)
+        )
+        return Epilogue(tuple(stores), self.product.scalar, outer, inner)
+
+    def epilogue(self, total: Callable[[Index], Expr]) -> Epilogue:
+        """With runs as long as they can be. `total` gives the product's element at an offset."""
+        shape = self.outputs[0].shape
+        runs = itertools.accumulate((shape.dimensions[d] for d in shape.minor_to_major), operator.mul, initial=1)
+        *longer, shortest = sorted({run for run in runs if run > 1}, reverse=True)
+        for run in longer:
+            epilogue = self._epilogue(run, total)
+            if all(expr.index.stride(epilogue.inner) is not None for expr in reachable(Stage(epilogue.stores).roots)):
+                return epilogue
+        return self._epilogue(shortest, total)
+
+    def add_parts(self, parts: Buffer, count: int) -> None:
+        """Add the stage that finishes a product which was left as several partial sums."""
+        size = parts.size // count
+
+        def total(offset: Index) -> Expr:
+            terms = [self.graph.load(parts, offset + n * size) for n in range(count)]
+            return functools.reduce(functools.partial(arithmetic, self.graph, "add"), terms)
+
+        self._add_stage(self.epilogue(total).stores)
+
+
+def _buffer(tensor: Tensor) -> Buffer:
+    assert tensor.buffer is not None
+    return tensor.buffer
+
+
+def write_finish(unit: Unit, epilogue: Epilogue, vectors: Vectors) -> str:
+    """The function that applies an epilogue to a block of sums while it is in the cache."""
+    f = Function(unit, "finish", FINISH, "internal")
+    buffers, _, sums, row_offsets, stride, rows, columns, offset = f.parameters
+    stores, total, outer, inner = epilogue
+    lanes, masks_are_free = vectors.lanes, vectors.host.vector_bytes == 64
+
+    def buffer(slot: int) -> Val:
+        return f.load(PTR, f.address(PTR, buffers, slot))
+
+    emitter = MemoryEmitter(f, vectors.host, Stage(stores).roots, buffer)
+    whole = f.binary("and", columns, -lanes)
+    zero = const(I64, 0)
+    spans = [(zero, columns, True)] if masks_are_free else [(zero, whole, False), (whole, columns, True)]
+    with f.loop(0, rows) as i:
+        first = f.binary("add", offset, entry(f, row_offsets, i.index))
+        row = f.address(vectors.element, sums, f.binary("mul", i.index, stride))
+        start = f.binary("urem", first, inner.size) if outer.size > 1 else first
+        with emitter.scope(Scope(f.block, {outer: f.binary("udiv", first, inner.size)})):
+            for low, high, masked in spans:
+                with f.loop(low, high, lanes) as j:
+                    mask = first_lanes(f, f.binary("sub", columns, j.index), lanes) if masked else None
+                    scope = Scope(f.block, {inner: f.binary("add", start, j.index)}, inner, lanes, mask)
+                    scope.known[total] = vectors.load(f, vectors.wide, row, j.index)
+                    with emitter.scope(scope):
+                        emitter.store_all(stores)
+    return f.name

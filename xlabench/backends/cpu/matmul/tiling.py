@@ -1,0 +1,186 @@
+"""Chooses how to cut a product into register tiles and cache blocks, by a rough count of cycles."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from typing import NamedTuple
+
+from xlabench.backends.cpu.host import Host
+from xlabench.backends.cpu.matmul.contraction import Lanes, Matrices, count, run_length, steps
+from xlabench.backends.cpu.matmul.micro import Tile
+from xlabench.backends.cpu.matmul.vectors import Vectors
+from xlabench.core import ElementType
+
+_PANEL_BYTES = 128 << 10
+"""Of b's packed block. It stays in the second-level cache while rows of a stream past it."""
+_BLOCK_ROWS = 512
+_CALL_CYCLES = 30
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, b: int) -> int:
+    return ceil_div(a, b) * b
+
+
+class Reading(Enum):
+    """How b reaches the innermost loop."""
+
+    IN_PLACE = "in place"
+    PACKED = "packed"
+    TRANSPOSED = "transposed"
+
+
+class Blocks(NamedTuple):
+    """The size of a unit of work."""
+
+    rows: int
+    columns: int
+    cycles: float
+    """That the busiest thread takes for its units."""
+
+
+def tiles(host: Host, lanes: Lanes) -> list[Tile]:
+    """The tiles that fit in registers. Eight rows' pointers are as many as x86 can hold."""
+    if lanes is Lanes.DEPTH:
+        shapes = [(4, 4), (1, 8)] if host.vector_registers >= 32 else [(4, 2), (1, 8)]
+    elif host.vector_registers >= 32:
+        shapes = [(6, 4), (8, 3), (8, 2), (8, 1), (4, 4), (2, 4), (1, 8)]
+    else:
+        shapes = [(6, 2) if host.has_fma else (5, 2), (4, 3) if host.has_fma else (4, 2), (8, 1), (2, 4), (1, 8)]
+    return [Tile(lanes, rows, vectors) for rows, vectors in shapes]
+
+
+@dataclass(frozen=True)
+class Tiling:
+    matrices: Matrices
+    tile: Tile
+    vectors: Vectors
+    b_type: ElementType
+    longest_run: int
+    """How many neighbours in the result may be finished together."""
+
+    @cached_property
+    def sizes(self) -> tuple[int, int, int, int]:
+        """Batch, rows, columns and depth."""
+        m = self.matrices
+        return count(m.batch), count(m.rows), count(m.columns), count(m.depth)
+
+    @property
+    def tile_columns(self) -> int:
+        return self.tile.vectors * (1 if self.tile.lanes is Lanes.DEPTH else self.vectors.lanes)
+
+    @cached_property
+    def reading(self) -> Reading:
+        m, (_, rows, columns, depth) = self.matrices, self.sizes
+        if m.lanes is Lanes.DEPTH:
+            return Reading.IN_PLACE
+        run = run_length(m.columns, "b")
+        if run == columns and self.b_type is self.vectors.wide:
+            # Rows that are far apart fall in few cache sets, which packing repays only if they are read often.
+            spread = abs(steps(m.depth, "b")[0][1]) > 2 * self.tile_columns and depth > 8
+            if rows <= (3 if spread else 32) * self.tile.rows:
+                return Reading.IN_PLACE
+        lanes = self.vectors.lanes
+        return Reading.TRANSPOSED if min(run_length(m.depth, "b"), lanes) > 2 * run else Reading.PACKED
+
+    @property
+    def pack_run(self) -> int:
+        return run_length(self.matrices.depth if self.reading is Reading.TRANSPOSED else self.matrices.columns, "b")
+
+    @cached_property
+    def flips(self) -> bool:
+        """Whether sums are transposed on their way to the result."""
+        return run_length(self.matrices.rows, "c") > 1
+
+    @property
+    def finish_run(self) -> int:
+        axes = self.matrices.rows if self.flips else self.matrices.columns
+        return run_length([axis for axis in axes if axis.c < self.longest_run], "c")
+
+    @property
+    def strip_rows(self) -> int:
+        return math.lcm(self.tile.rows, 2 * self.vectors.lanes) if self.flips else self.tile.rows
+
+    def edge_tile(self, short: bool, narrow: bool) -> Tile:
+        """The tile for the last rows, the last columns or both. Each is compiled, so rows may be wasted instead."""
+        (_, rows, columns, depth), tile = self.sizes, self.tile
+        if tile.lanes is Lanes.DEPTH:
+            return tile._replace(masked=depth % self.vectors.lanes > 0)
+        needed = min(round_up(rows % tile.rows, 2), tile.rows)
+        if short and needed and (tile.rows - needed) * 50 > rows:
+            tile = tile._replace(rows=needed)
+        if narrow and (rest := columns % self.tile_columns):
+            overruns = rest % self.vectors.lanes > 0 and (tile.lanes is Lanes.BATCH or self.reading is Reading.IN_PLACE)
+            tile = tile._replace(vectors=ceil_div(rest, self.vectors.lanes), masked=overruns)
+        return tile
+
+    def _moving_cycles(self, run: int, transposes: bool) -> float:
+        """For each element of a block that is moved in runs."""
+        lanes = self.vectors.lanes
+        return ceil_div(run, lanes) * (5 if transposes else 2) / run + (0 if transposes else 2 / run)
+
+    @cached_property
+    def packing_cycles(self) -> float:
+        """For each element of b."""
+        if self.reading is Reading.IN_PLACE:
+            return 0
+        return self._moving_cycles(self.pack_run, self.reading is Reading.TRANSPOSED)
+
+    @cached_property
+    def multiplying_cycles(self) -> float:
+        """For one matrix of the batch, with finishing it."""
+        _, rows, columns, depth = self.sizes
+        total = rows * columns * self._moving_cycles(self.finish_run, False)
+        total += rows * columns * self.flips * self._moving_cycles(columns, True)
+        turns, ending = (ceil_div(depth, self.vectors.lanes), 6) if self.tile.lanes is Lanes.DEPTH else (depth, 1)
+        for short, down in enumerate((rows // self.tile.rows, rows % self.tile.rows > 0)):
+            for narrow, across in enumerate((columns // self.tile_columns, columns % self.tile_columns > 0)):
+                if down * across:
+                    tile = self.edge_tile(bool(short), bool(narrow))
+                    total += down * across * (turns * tile.cycles + tile.rows * tile.vectors * ending + _CALL_CYCLES)
+        return total
+
+    @cached_property
+    def cycles(self) -> float:
+        batch, rows, columns, depth = self.sizes
+        packing = self.packing_cycles * columns * depth * ceil_div(rows, _BLOCK_ROWS)
+        return batch * (self.multiplying_cycles + packing + 5 * _CALL_CYCLES)
+
+    @cached_property
+    def block_depth(self) -> int:
+        """A tile's rows of a should stay in the first-level cache."""
+        depth, lanes = max(self.sizes[3], 1), self.vectors.lanes
+        most = 1024 if self.vectors.host.vector_bytes >= 64 else 512
+        most *= 4 if self.tile.lanes is Lanes.DEPTH else 1
+        return min(round_up(ceil_div(depth, ceil_div(depth, most)), lanes), depth)
+
+    def blocks(self, threads: int) -> Blocks:
+        batch, rows, columns, depth = self.sizes
+        step = self.strip_rows if rows > 4 * self.strip_rows else self.tile.rows
+        widest = min(max(_PANEL_BYTES // (self.block_depth * self.vectors.wide.byte_size), 64), 256)
+        panels = max(widest // self.tile_columns, 1)
+        best = Blocks(0, 0, math.inf)
+        for block_rows in _cuts(rows, step, _BLOCK_ROWS, threads):
+            for block_columns in _cuts(columns, self.tile_columns, panels * self.tile_columns, threads):
+                down, across = ceil_div(rows, block_rows), ceil_div(columns, block_columns)
+                turns = ceil_div(batch * down * across, threads)
+                share = min(block_rows / rows, 1) * min(block_columns / columns, 1)
+                packs = turns if across > 1 or depth > self.block_depth else ceil_div(turns, down)
+                cycles = turns * (share * self.multiplying_cycles + 5 * _CALL_CYCLES)
+                cycles += packs * self.packing_cycles * block_columns * depth
+                if cycles < 0.98 * best.cycles:
+                    best = Blocks(block_rows, block_columns, cycles)
+        return best
+
+
+def _cuts(size: int, step: int, most: int, threads: int) -> list[int]:
+    """Lengths of blocks worth trying, the longest first."""
+    fewest = ceil_div(size, most)
+    counts = {fewest, round_up(fewest, threads), *(fewest << n for n in range(threads.bit_length()))}
+    return sorted({round_up(ceil_div(size, n), step) for n in counts}, reverse=True)

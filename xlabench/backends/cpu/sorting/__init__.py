@@ -1,0 +1,33 @@
+"""Sort and top-k. Each row's order is found first, and then every operand is moved once."""
+
+from xlabench.backends.cpu.host import Host
+from xlabench.backends.cpu.sorting.keys import comparator_words, key_words
+from xlabench.backends.cpu.sorting.rows import Sort
+from xlabench.kernels.expr import Expr
+from xlabench.kernels.lowering import Lowering
+from xlabench.kernels.scalar import total_order_key
+from xlabench.kernels.task import Task
+from xlabench.kernels.values import Unsupported
+
+
+def plan(task: Task, host: Host, threads: int) -> Sort | None:
+    root = task.root
+    is_top_k = root.opcode == "topk" or (root.opcode == "custom-call" and root.attrs["custom_call_target"] == "TopK")
+    if not (is_top_k or root.opcode == "sort") or root.operands != tuple(p.name for p in task.body.parameters):
+        return None
+    try:
+        lowering = Lowering(task)
+        graph, types = lowering.graph, [shape.element_type for shape in task.inputs]
+        arguments = lowering.arguments([type_ for type_ in types for _ in range(2)])
+        order: list[Expr] | Expr
+        if is_top_k:
+            key = total_order_key(graph, arguments[0]) if types[0].is_float else arguments[0]
+            axis, order = task.inputs[0].rank - 1, key_words(graph, key, root.attrs.get("largest", True))
+        else:
+            (axis,), (less,) = root.attrs["dimensions"], lowering.call(root.attrs["to_apply"], arguments)
+            order = comparator_words(graph, less) or less
+    except Unsupported:
+        return None
+    # Positions are 32 bits wide, and elements are moved as they are.
+    fits = task.inputs[0].dimensions[axis] < 1 << 31 and types == [s.element_type for s in task.outputs[: len(types)]]
+    return Sort(task, host, threads, graph, axis, order) if fits else None

@@ -1,0 +1,109 @@
+"""The kernel that sorts each row."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xlabench.backends.cpu.host import Host
+from xlabench.backends.cpu.kernel import ALIGNMENT, Kernel, Stage, StageFunction
+from xlabench.backends.cpu.llvm import I8, I32, I64, VOID, Unit, Val, const
+from xlabench.backends.cpu.loops.emitter import Scope
+from xlabench.backends.cpu.loops.memory import MemoryEmitter
+from xlabench.backends.cpu.sorting.merge import write_merge_sort
+from xlabench.backends.cpu.sorting.radix import SLACK, order_by
+from xlabench.core import Shape
+from xlabench.kernels.expr import Buffer, Expr, Graph
+from xlabench.kernels.index import Index, Var, combination, strides_of, unravel
+from xlabench.kernels.program import Store
+from xlabench.kernels.task import Task
+
+_ELEMENTS_PER_ITEM = 2048
+
+
+class Sort:
+    def __init__(self, task: Task, host: Host, threads: int, graph: Graph, axis: int, order: list[Expr] | Expr) -> None:
+        """`order` is the words of a key, the most significant first, or else the comparator."""
+        self.task, self.host, self.graph, self.axis, self.order = task, host, graph, axis, order
+        source, result = task.inputs[0], task.outputs[0]
+        self.length, self.wanted = source.dimensions[axis], result.dimensions[axis]
+        self.row = graph.fresh_variable(result.size and source.size // self.length)
+        self.items = max(min(self.row.size, source.size // _ELEMENTS_PER_ITEM, 16 * threads), 1)
+        self.capacity = -(-(self.length + SLACK) // ALIGNMENT) * ALIGNMENT
+        self.thread_bytes = self.capacity * (8 + 8 + 4)
+        self.scratch_bytes = self.thread_bytes * (threads if self.items > 1 else 1)
+
+    def kernel(self) -> Kernel:
+        f = StageFunction(unit := Unit(), f"sort_{self.task.key}")
+        if self.row.size:
+            self._write(f)
+        routines = (order_by(self.host.vector_bytes),) if isinstance(self.order, list) else ()
+        return Kernel(str(unit), (Stage(f.name, self.items),), self.scratch_bytes, routines)
+
+    def _offset(self, shape: Shape, position: Var) -> Index:
+        """Of an element of the current row. Rows are taken in the order in which the first operand stores them."""
+        source = self.task.inputs[0]
+        others = [d for d in source.minor_to_major[::-1] if d != self.axis]
+        sizes = [source.dimensions[d] for d in others]
+        at = (*unravel(Index.of(self.row), sizes, strides_of(sizes)), Index.of(position))
+        return combination(at, [shape.strides[d] for d in (*others, self.axis)])
+
+    def _elements(self, position: Var) -> list[Expr]:
+        return [
+            self.graph.load(Buffer(slot, shape.element_type, shape.size), self._offset(shape, position))
+            for slot, shape in enumerate(self.task.inputs)
+        ]
+
+    def _applied(self, exprs: Sequence[Expr], left: Var, right: Var) -> list[Expr]:
+        return self.graph.apply(exprs, [x for pair in zip(self._elements(left), self._elements(right)) for x in pair])
+
+    def _write(self, f: StageFunction) -> None:
+        left, right, place = map(self.graph.fresh_variable, (self.length, self.length, self.wanted))
+        order = self._applied(self.order if isinstance(self.order, list) else [self.order], left, right)
+        values = [*self._elements(left), self.graph.index(Index.of(left))]
+        stores = [
+            Store(
+                Buffer(slot, shape.element_type, shape.size),
+                self._offset(shape, place),
+                self.graph.convert(value, shape.element_type),
+                (),
+            )
+            for slot, (shape, value) in enumerate(zip(self.task.outputs, values), len(self.task.inputs))
+        ]
+        emitter = MemoryEmitter(f, self.host, order, f.buffer)
+        scratch = f.buffer(len(self.task.inputs) + len(stores))
+        items = f.address(I8, scratch, f.binary("mul", f.thread, self.thread_bytes * (self.items > 1)))
+        spare, keys = (f.address(I64, items, n * self.capacity) for n in (1, 2))
+        first, last = (f.binary("udiv", f.binary("mul", i, self.row.size), self.items) for i in (f.begin, f.end))
+
+        def less(a: Val, b: Val) -> Val:
+            with emitter.scope(Scope(f.block, {left: a, right: b})):
+                return emitter.value(order[0])
+
+        with f.loop(first, last) as row, emitter.scope(Scope(f.block, {self.row: row.index})):
+            if isinstance(self.order, list):
+                for n, word in enumerate(reversed(order)):
+                    self._write_keys(emitter, word, left, keys)
+                    counts = (self.length, self.wanted if len(order) == 1 else self.length, n)
+                    f.call(
+                        VOID,
+                        order_by(self.host.vector_bytes).symbol,
+                        keys,
+                        items,
+                        spare,
+                        *(const(I64, n) for n in counts),
+                    )
+            else:
+                items = write_merge_sort(f, items, spare, self.length, less)
+            with f.loop(0, self.wanted) as i:
+                position = f.cast("zext", f.load(I32, f.address(I64, items, i.index)), I64)
+                with emitter.scope(Scope(f.block, {left: position, place: i.index})):
+                    emitter.store_all(stores)
+
+    def _write_keys(self, emitter: MemoryEmitter, word: Expr, position: Var, keys: Val) -> None:
+        f, lanes = emitter.f, self.host.vector_bytes // 4
+
+        def write(_: Sequence[Val]) -> list[Val]:
+            f.store(emitter.spread(word, lanes), f.address(I32, keys, emitter.binder(position).variables[position]))
+            return []
+
+        emitter.vector_loop(position, 0, self.length, lanes, write)
