@@ -6,18 +6,18 @@ import importlib
 import statistics
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, overload
 
 from xlabench.analysis.aliasing import arrays_of
 from xlabench.backends.comparison import Comparison
 from xlabench.backends.executable import Executable
 from xlabench.backends.interpreted import InterpretedExecutable
-from xlabench.backends.memory_report import Memory
+from xlabench.backends.memory_report import Memory, Moment
 from xlabench.backends.timing import Timing
 from xlabench.core import Error, did_you_mean
 from xlabench.evaluator import RunOptions, check_runnable
 from xlabench.evaluator.inputs import random_arguments
-from xlabench.ir import Module, verify
+from xlabench.ir import Instruction, Module, verify
 from xlabench.passes import Pass
 from xlabench.passes.pipeline import optimize
 
@@ -31,14 +31,18 @@ def compile(
     passes: Iterable[str | Pass] | None = None,
     *,
     donate: Iterable[int | str] = (),
+    tf32: bool = False,
     **options: Any,
 ) -> Executable:
     """Run passes on a module and compile it for "cpu", "gpu", "gpu-emulator" or "evaluator".
 
     `passes` lists names or objects, and `None` is the backend's default pipeline. A call may overwrite the arguments
-    that `donate` lists, by number or by parameter name. Other keywords are `evaluate`'s, as defaults for each call.
+    that `donate` lists, by number or by parameter name. On a GPU, `tf32` lets cuBLAS round the f32 operands of dots
+    and convolutions to TF32. Other keywords are `evaluate`'s, as defaults for each call.
     """
     donated = _donated(module, backend, donate)
+    if tf32 and _TARGETS[backend] != "gpu":
+        raise Error(f"tf32 is an option of the GPU backends, not of {backend!r}")
     module = optimize(module, passes, _TARGETS[backend])
     check_runnable(module)
     if backend == "evaluator" or _is_dynamic(module) or RunOptions.of(**options).device_count > 1:
@@ -49,11 +53,20 @@ def compile(
         return CpuExecutable(module, donated, options)
     from xlabench.backends.gpu import compile_module
 
-    return compile_module(module, emulate=backend == "gpu-emulator", donate=donated, options=options)
+    return compile_module(module, emulate=backend == "gpu-emulator", donate=donated, options=options, tf32=tf32)
 
 
-def memory(module: Module, backend: str = "cpu", *, donate: Iterable[int | str] = ()) -> Memory:
-    """The buffer plan of a module as it stands, with no pass run. Nothing is compiled, run or allocated."""
+@overload
+def memory(module: Module, backend: str = "cpu", *, donate: Iterable[int | str] = ()) -> Memory: ...
+@overload
+def memory(module: Instruction, backend: str = "cpu", *, donate: Iterable[int | str] = ()) -> Moment: ...
+def memory(module: Module | Instruction, backend: str = "cpu", *, donate: Iterable[int | str] = ()) -> Memory | Moment:
+    """The buffer plan of a module as it stands, with no pass run, or what is live while one of its instructions runs.
+
+    Nothing is compiled, run or allocated.
+    """
+    if isinstance(module, Instruction):
+        return memory(module.module, backend, donate=donate)[module]
     donated = _donated(module, backend, donate)
     target = importlib.import_module(f"xlabench.backends.{_TARGETS[backend]}")
     return Memory(target.plan_module(module, donated), _TARGETS[backend])

@@ -46,9 +46,9 @@ class Roofline:
     flops: float
     """In f32 multiply-adds, each of which counts as two."""
     bandwidth: float
-    """Bytes read and written by a copy that no cache holds."""
+    """Bytes moved, when no cache holds them."""
     cache_bandwidths: tuple[tuple[int, float], ...] = ()
-    """The same for smaller copies, as (bytes touched, bandwidth) in rising size."""
+    """The same for less data, as (bytes touched, bandwidth) in rising size."""
 
     def seconds(self, flops: float, bytes_accessed: float) -> float:
         """The least time in which one kernel could do this work."""

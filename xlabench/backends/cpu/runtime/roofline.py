@@ -9,7 +9,7 @@ import numpy as np
 
 from xlabench.backends.cpu.host import this_host
 from xlabench.backends.cpu.kernel import StageFunction
-from xlabench.backends.cpu.llvm import F32, Unit, const, vector
+from xlabench.backends.cpu.llvm import F32, I8, I64, Unit, Val, const, vector
 from xlabench.backends.cpu.runtime import jit
 from xlabench.backends.cpu.runtime.native import COPY_ITEM_BYTES, native
 from xlabench.backends.cpu.runtime.pages import allocator
@@ -17,47 +17,71 @@ from xlabench.backends.cpu.runtime.threads import ThreadPool
 from xlabench.backends.timing import Roofline
 from xlabench.core import Shape
 
-_CHAINS, _ROUNDS = 12, 20_000
-_TRIES = 5
+_CHAINS, _ROUNDS, _LOADS = 12, 20_000, 8
+_CACHED_BYTES = (1 << 15, 1 << 19, 1 << 22)
+"""For each thread: about what the first, second and third level hold."""
+_UNCACHED_BYTES = 1 << 27
+_SINK_BYTES = 512
+_TRIES = 4
 
 
 @functools.cache
 def measure_roofline(pool: ThreadPool) -> Roofline:
     pool.start()
-    cached = [size * pool.threads for size in (1 << 19, 1 << 23) if size * pool.threads <= 1 << 25]
-    return Roofline(_flops(pool), _bandwidth(pool, 1 << 27), tuple((size, _bandwidth(pool, size)) for size in cached))
-
-
-def _flops(pool: ThreadPool) -> float:
-    """Chains of multiply-adds on whole vectors, enough of them to hide the latency."""
-    host, unit = this_host(), Unit()
+    host = this_host()
     lanes, items = host.vector_bytes // 4, 32 * pool.threads
+    library = jit.load(_stages(lanes), host, ["multiply_adds", "read"], {})
+    sinks = np.zeros(_SINK_BYTES * pool.threads, np.uint8)
+    seconds = _least_seconds(pool, library["multiply_adds"], [sinks.ctypes.data], items)
+
+    largest = max(_UNCACHED_BYTES, 2 * _CACHED_BYTES[-1] * pool.threads)
+    memory = allocator(Shape.array("u8", [largest]), largest)()
+    memory[:] = 0
+    start, half = memory.ctypes.data, largest // 2
+
+    def reading(share: int) -> float:
+        rounds = max(1, (1 << 26) // share)
+        table = [sinks.ctypes.data, start, share // host.vector_bytes, rounds]
+        return share * rounds * pool.threads / _least_seconds(pool, library["read"], table, pool.threads)
+
+    copying = largest / _least_seconds(pool, native().copy, [start, start + half, half], half // COPY_ITEM_BYTES)
+    return Roofline(
+        2 * lanes * _CHAINS * _ROUNDS * items / seconds,
+        max(copying, reading(largest // pool.threads // 4096 * 4096)),
+        tuple((share * pool.threads, reading(share)) for share in _CACHED_BYTES),
+    )
+
+
+def _stages(lanes: int) -> str:
+    """Each has enough independent chains to hide latency, and stores their sum so that none is dropped."""
+    unit, floats = Unit(), vector(F32, lanes)
+
+    def store_sum(f: StageFunction, values: list[Val]) -> None:
+        total = functools.reduce(lambda a, b: f.binary("fadd", a, b), values)
+        f.store(total, f.address(I8, f.buffer(0), f.binary("mul", f.thread, _SINK_BYTES)))
+
     f = StageFunction(unit, "multiply_adds")
-    factor = f.load(vector(F32, lanes), f.buffer(0))
-    starts = [const(factor.type, n) for n in range(_CHAINS)]
+    factor, starts = const(floats, 0.75), [const(floats, n) for n in range(_CHAINS)]
     with f.loop(f.binary("mul", f.begin, _ROUNDS), f.binary("mul", f.end, _ROUNDS), carried=starts) as loop:
         loop.next = [f.intrinsic("fmuladd", value, factor, factor) for value in loop.values]
-    f.store(functools.reduce(lambda a, b: f.binary("fadd", a, b), loop.values), f.buffer(1))
-    library = jit.load(str(unit), host, [f.name], {})
-    numbers = np.full((2, lanes), 0.5, np.float32)
-    seconds = _least_seconds(pool, library[f.name], [row.ctypes.data for row in numbers], items, repeats=1)
-    return 2 * lanes * _CHAINS * _ROUNDS * items / seconds
+    store_sum(f, loop.values)
+
+    f = StageFunction(unit, "read")
+    vectors, rounds = (f.cast("ptrtoint", f.buffer(number), I64) for number in (2, 3))
+    first, last = (f.binary("mul", bound, vectors) for bound in (f.begin, f.end))
+    with f.loop(0, rounds):
+        with f.loop(first, last, _LOADS, starts[:_LOADS]) as loop:
+            at = f.address(floats, f.buffer(1), loop.index)
+            loaded = [f.load(floats, f.address(floats, at, n)) for n in range(_LOADS)]
+            loop.next = [f.binary("fadd", a, b) for a, b in zip(loop.values, loaded)]
+        store_sum(f, loop.values)
+    return str(unit)
 
 
-def _bandwidth(pool: ThreadPool, touched: int) -> float:
-    size = touched // 2
-    source, target = (allocator(Shape.array("u8", [size]), size)() for _ in range(2))
-    source[:] = 1
-    buffers = [source.ctypes.data, target.ctypes.data, size]
-    return touched / _least_seconds(pool, native().copy, buffers, size // COPY_ITEM_BYTES, (1 << 27) // touched)
-
-
-def _least_seconds(pool: ThreadPool, stage: int, buffers: list[int], items: int, repeats: int) -> float:
+def _least_seconds(pool: ThreadPool, stage: int, buffers: list[int], items: int) -> float:
     table, times = np.array(buffers, np.int64), []
-    share = functools.partial(native().share, pool.address, stage, table.ctypes.data, items)
     for _ in range(_TRIES):
         began = time.perf_counter()
-        for _ in range(repeats):
-            share()
-        times.append((time.perf_counter() - began) / repeats)
+        native().share(pool.address, stage, table.ctypes.data, items)
+        times.append(time.perf_counter() - began)
     return min(times)
