@@ -120,6 +120,8 @@ class Lowering(Elements):
         if not tensor.shape.size:
             return False
         if tensor.opcode in ("dynamic-update-slice", "scatter") and not in_place:
+            if tensor.opcode != "scatter" and 2 * tensor.operands[1].shape.size >= tensor.shape.size:
+                return False  # One pass that selects beats a copy that is then mostly overwritten.
             self._write(tensor.operands[: len(targets)], targets)
         if tensor.opcode == "dynamic-update-slice":
             operand, update, *starts = tensor.operands

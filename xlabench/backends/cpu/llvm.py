@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -146,6 +146,15 @@ class Function:
         second = b or Val(a.type, "poison")
         return self.op(vector(a.element, len(lanes)), f"shufflevector {a}, {second}, <{len(lanes)} x i32> <{picks}>")
 
+    def by_parts(self, lanes: int, compute: Callable[..., Val], *operands: Val) -> Val:
+        """Compute on vectors of a width that an instruction has, and join the results."""
+        if operands[0].lanes == lanes:
+            return compute(*operands)
+        half = operands[0].lanes // 2
+        halves = ([self.shuffle(x, None, range(start, start + half)) for x in operands] for start in (0, half))
+        low, high = (self.by_parts(lanes, compute, *parts) for parts in halves)
+        return self.shuffle(low, high, range(2 * half))
+
     def lane(self, value: Val, lane: Val | int) -> Val:
         return self.op(value.element, f"extractelement {value}, {_index(lane)}")
 
@@ -203,7 +212,9 @@ class Function:
             self.block = previous
 
     @contextmanager
-    def loop(self, start: Val | int, stop: Val | int, step: int = 1, carried: Sequence[Val] = ()) -> Iterator[Loop]:
+    def loop(
+        self, start: Val | int, stop: Val | int, step: Val | int = 1, carried: Sequence[Val] = ()
+    ) -> Iterator[Loop]:
         """Count up from start while below stop."""
         label, body = f"loop{next(self._numbers)}", Block()
         index, first, last = Val(I64, f"%{label}.i"), _index(start), _index(stop)

@@ -168,7 +168,11 @@ class Grouping:
         plain = all(n.has(Trait.ELEMENTWISE) or n.opcode in ("broadcast", "constant") for n in group.members.values())
         same = uses[group] == {group.access} and node.shape.minor_to_major == group.root.shape.minor_to_major
         broadcast = any(editor[user].opcode == "broadcast" for user in editor.users(node.name))
-        allowed = self.options.epilogues and node.shape.element_type.is_float and len(group.outputs) == 1
+        allowed = (
+            self.options.epilogues
+            and node.shape.element_type.is_float
+            and all(n.shape.dimensions == node.shape.dimensions for n in group.outputs)
+        )
         if more or not (allowed and plain and same) or broadcast or costs.obstacle(editor, node, _PRODUCTS):
             return False
         group.members[node.name], group.has_product = node, True
@@ -192,6 +196,8 @@ class Grouping:
         """The operands that must stay outside for an update to happen in place."""
         if node.opcode not in ("dynamic-update-slice", "scatter"):
             return frozenset()
+        if node.opcode != "scatter" and 2 * self.editor[node.operands[1]].shape.size >= node.shape.size:
+            return frozenset(node.operands[:1])  # Writing a second array costs less than storing so large an update.
         count = len(node.shape.elements) or 1
         targets = set(node.operands[:count])
         hazards = set(targets)

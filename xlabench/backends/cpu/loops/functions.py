@@ -104,15 +104,17 @@ class Functions:
     def _two_to(self, n: Val, plus: int = 0) -> Val:
         return self.f.cast("bitcast", self.f.binary("add", self.f.binary("shl", n, 23), 127 + plus << 23), F32)
 
+    def _scaled(self, x: Val, n: Val) -> Val:
+        return self.f.call(x.type, "llvm.x86.avx512.mask.scalef.ps.512", x, n, x, const(I16, -1), const(I32, 4))
+
     def _exp(self, x: Val) -> Val:
         f = self.f
         # Some processors are very slow to underflow, which masked logits would do all the time.
         vanishes = f.compare("olt", x, -104)
         n, bits, small = self._reduced(f.select(vanishes, const(x.type, 0), self._at_most(x, 89)))
         result = f.binary("fadd", small, 1)
-        if x.lanes == 16 and self.host.vector_bytes == 64:
-            name = "llvm.x86.avx512.mask.scalef.ps.512"
-            result = f.call(x.type, name, result, n, result, const(I16, -1), const(I32, 4))
+        if x.lanes >= 16 and self.host.vector_bytes == 64:
+            result = f.by_parts(16, self._scaled, result, n)
         else:  # In two steps, since 2^n alone may be out of range.
             whole = f.binary("sub", bits, 0x4B400000)
             half = f.binary("ashr", whole, 1)

@@ -27,9 +27,8 @@ def work(roots: Iterable[Expr], variables: Iterable[Var]) -> int:
 
 
 def registers_for(roots: Iterable[Expr], variables: Iterable[Var]) -> int:
-    """Short iterations need several accumulators to hide the wait for the one before."""
-    size = work(roots, variables)
-    return 4 if size <= 8 else 2 if size <= 16 else 1
+    """Several registers at once hide each instruction's wait for the one before, at the price of more code."""
+    return 4 if work(roots, variables) <= 8 else 2
 
 
 class LoopEmitter(MemoryEmitter):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xlabench.backends.cpu.host import Host
 from xlabench.backends.cpu.loops.costs import Costs
 from xlabench.backends.cpu.loops.memory import MAX_SHUFFLED_STRIDE
-from xlabench.backends.cpu.loops.reductions import registers_for
+from xlabench.backends.cpu.loops.reductions import registers_for, work
 from xlabench.kernels import staging
 from xlabench.kernels.expr import Expr, reachable
 from xlabench.kernels.index import Var
@@ -18,6 +18,8 @@ TILE = 64
 _MOST_TILES = 3
 _WORTH_A_THREAD = 20_000
 """Instructions, a few microseconds' worth."""
+_WORTH_MORE_CODE = 1 << 18
+"""Elements."""
 _ITEMS_PER_THREAD = 32
 _LONGEST_RUN, _MOST_PARTIALS = 256, 1 << 16
 """Elements that one accumulator takes before its error grows, and partial results that scratch may hold."""
@@ -112,7 +114,8 @@ def _schedule(stage: Stage, costs: Costs, vector: Var | None, threads: int) -> S
     shared = sorted((var for var in stage.variables if var in rows), key=lambda var: (var == vector, var == across))
     inner = sorted((var for var in stage.variables if var not in rows), key=lambda var: var == vector)
     lanes = costs.lanes(vector) if vector else 0
-    if vector in rows and vector and stage.reductions:
+    is_long = vector and trips(stage.variables) >= _WORTH_MORE_CODE and work(stage.roots, [vector]) > 16
+    if vector and vector in rows and (stage.reductions or is_long):
         lanes = costs.lanes(vector, registers_for(stage.roots, [vector]))
     if across and vector:
         blocks = dict.fromkeys(shared, 1) | {across: TILE, vector: TILE}
