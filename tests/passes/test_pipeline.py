@@ -1,0 +1,162 @@
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import xlabench as xb
+from tests.passes.programs import find, formula, opcodes, program
+from xlabench import passes
+from xlabench.passes.base import REGISTRY
+from xlabench.passes.pipeline import resolve
+
+WORKLOADS = Path(__file__).parents[2] / "benchmarks" / "workloads"
+BUILT_IN = [kind for kind in REGISTRY.values() if kind.is_built_in()]
+DOUBLE = program("x: f32[4]; two = f32[] constant(2); b = f32[4] broadcast(two), dimensions={}; r = multiply(x, b)")
+
+
+@pytest.fixture(autouse=True)
+def _forget_users_passes():
+    yield
+    for name in [name for name, kind in REGISTRY.items() if not kind.is_built_in()]:
+        del REGISTRY[name]
+
+
+@pytest.mark.parametrize("kind", BUILT_IN, ids=lambda kind: kind.name)
+def test_each_pass_is_a_public_explained_value(kind):
+    step = kind()
+    assert getattr(passes, kind.__name__) is kind
+    assert len(step.explanation) > 40
+    assert {pickle.loads(pickle.dumps(step)), kind()} == {step}
+    for name in (kind.name.replace("-", "_"), kind.name.replace("_", "-"), kind.__name__):
+        assert type(resolve([name])[0]) is kind
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpu"])
+def test_a_name_gets_its_targets_options(target):
+    defaults = passes.default_passes(target)
+    assert resolve([step.name for step in defaults], target) == defaults
+
+
+def test_a_name_may_carry_options():
+    assert resolve("algsimp(unsafe=True, disabled=['log_of_exp'])") == [
+        passes.AlgebraicSimplifier(unsafe=True, disabled=("log-of-exp",))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("constant-foldng", "did you mean 'constant_folding'"),
+        ("zzz", "there are .*cse"),
+        ("algsimp(unsave=True)", "did you mean 'unsafe'"),
+        ("algsimp(print('hello'))", "cannot read the options"),
+        (3, "a pass is a name"),
+    ],
+)
+def test_a_bad_pass_is_explained(spec, message):
+    with pytest.raises(xb.Error, match=message):
+        xb.optimize(DOUBLE, [spec])
+
+
+def test_a_bad_module_or_target_is_explained():
+    with pytest.raises(xb.Error, match="takes a Module"):
+        xb.optimize(str(DOUBLE))
+    with pytest.raises(xb.Error, match="takes a Module"):
+        passes.CSE()(str(DOUBLE))
+    with pytest.raises(xb.Error, match="not 'tpu'"):
+        xb.optimize(DOUBLE, target="tpu")
+
+
+def test_a_users_rule_is_a_pass_like_the_others():
+    @passes.rule("multiply", label="exact")
+    def double_by_adding(x):
+        """x * 2 is x + x."""
+        value, factor = x.operands
+        return value + value if factor.is_all(2) else None
+
+    assert (double_by_adding.name, double_by_adding.explanation) == ("double-by-adding", "x * 2 is x + x.")
+    assert resolve(["double_by_adding"]) == [double_by_adding]
+    result = xb.optimize(DOUBLE, ["double_by_adding"])
+    assert formula(result) == formula(program("x: f32[4]; r = add(x, x)"))
+    assert result.entry.root.node.origin.steps[-1].pass_name == "double-by-adding"
+    assert double_by_adding(result) is result
+
+
+def test_a_users_rule_may_build_on_what_it_matched():
+    @passes.rule("multiply")
+    def scale(x):
+        return x * 1.5
+
+    np.testing.assert_array_equal(xb.evaluate(scale(DOUBLE), np.ones(4)), [3] * 4)
+
+
+def test_a_rule_that_builds_and_gives_up_changes_nothing():
+    @passes.rule("multiply")
+    def hesitate(x):
+        x.new("negate", x)
+
+    assert hesitate(DOUBLE) is DOUBLE
+
+
+def test_a_users_pass_has_a_name_and_options_and_can_be_redefined():
+    for _ in range(2):
+
+        @dataclass(frozen=True)
+        class SwapOp(passes.Pass):
+            new: str = "add"
+
+            def run(self, edit):
+                for editor in edit.editors():
+                    for node in editor:
+                        if node.opcode == "multiply":
+                            editor.replace(node, editor.add(self.new, editor.operands(node), parents=[node]))
+
+    assert REGISTRY["swap-op"] is SwapOp
+    assert SwapOp().explanation == ""
+    assert xb.optimize(DOUBLE, ["swap_op(new='subtract')"]).entry.root.opcode == "subtract"
+
+
+def test_a_user_cannot_take_a_built_in_name():
+    with pytest.raises(xb.Error, match="has a pass named 'cse'"):
+        type("Cse", (passes.Pass,), {})
+
+
+@pytest.mark.parametrize(
+    ("rewrite", "message"),
+    [
+        (lambda x: 1 / 0, "failed: ZeroDivisionError"),
+        (lambda x: 7, "must give a term or None"),
+        (lambda x: x.operand.reshape([2, 2]), "cannot replace %r"),
+        (lambda x: x.new("ad", x, x), "did you mean 'add'"),
+        (lambda x: x.new("add", x.operand, x.constant(1), shape=x.shape), "broke the module: .*one shape"),
+    ],
+)
+def test_a_faulty_rule_is_named(rewrite, message):
+    rewrite.__name__ = "faulty"
+    with pytest.raises(xb.Error, match=f"the pass faulty .*{message}|the pass faulty {message}"):
+        xb.optimize(DOUBLE, ["cse", passes.rule("multiply")(rewrite), "dce"])
+
+
+@pytest.mark.parametrize(("result", "message"), [(None, "must give a Module"), (program("x: s32[]"), "changed the")])
+def test_a_pass_that_gives_something_else_is_named(result, message):
+    class Stray(passes.Pass):
+        def __call__(self, module):
+            return result
+
+    with pytest.raises(xb.Error, match=f"the pass stray {message}"):
+        xb.optimize(DOUBLE, [Stray])
+
+
+def test_a_misused_decorator_is_explained():
+    with pytest.raises(xb.Error, match="needs the opcodes"):
+        passes.rule(lambda x: x)
+    with pytest.raises(xb.Error, match="did you mean 'multiply'"):
+        passes.rule("multiplyy")
+
+
+def test_layer_norm_keeps_one_mean_and_no_reshapes():
+    result = xb.optimize(xb.load(WORKLOADS / "layer_norm.hlo"), ["call-inliner", "algsimp", "cse"])
+    assert len(find(result, "reduce")) == 2
+    assert not {"reshape", "select", "divide"} & set(opcodes(result))
