@@ -16,6 +16,7 @@ def loop(body, *, trips=3, start="y: f32[4]", after="r = get-tuple-element(w), i
     return program(
         f"x: f32[4]; {start}; zero = s32[] constant(0); t = tuple(zero, x, y); "
         f"w = while(t), condition=going, body=step; {after}",
+        before="a: f32[]; b: f32[]; r = compare(a, b), direction=LT",
         going=f"{STATE}; n = s32[] constant({trips}); r = compare(i, n), direction=LT",
         step=f"{ELEMENTS}; one = s32[] constant(1); j = add(i, one); {body}",
     )
@@ -35,6 +36,16 @@ def state_sizes(module):
 def test_a_loop_that_runs_once_or_never_goes(trips, loops):
     result = run(passes.WhileLoopSimplifier(), loop("c = add(a, b); next = tuple(j, c, b)", trips=trips))
     assert len(find(result, "while")) == loops
+
+
+@pytest.mark.parametrize(
+    ("work", "trips", "loops"),
+    [("c = add(a, b)", 8, 0), ("c = add(a, b)", 9, 1), ("c = sort(a), dimensions={0}, to_apply=before", 3, 1)],
+)
+def test_short_elementwise_loops_are_unrolled(work, trips, loops):
+    result = run(passes.WhileLoopUnroller(), loop(f"{work}; next = tuple(j, b, c)", trips=trips))
+    assert len(find(result, "while")) == loops
+    assert loops or "tuple" not in opcodes(result)
 
 
 def test_unused_state_goes_even_if_it_feeds_itself():

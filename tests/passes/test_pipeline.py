@@ -129,7 +129,7 @@ def test_a_user_cannot_take_a_built_in_name():
         (lambda x: 1 / 0, "failed: ZeroDivisionError"),
         (lambda x: 7, "must give a term or None"),
         (lambda x: x.operand.reshape([2, 2]), "cannot replace %r"),
-        (lambda x: x.new("ad", x, x), "did you mean 'add'"),
+        (lambda x: x.new("subtrakt", x, x), "did you mean 'subtract'"),
         (lambda x: x.new("add", x.operand, x.constant(1), shape=x.shape), "broke the module: .*one shape"),
     ],
 )

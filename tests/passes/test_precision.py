@@ -45,7 +45,8 @@ def test_converter_computes_in_the_new_type(before, after):
         "x: bf16[4]; c = bf16[] constant(1); t = tuple(x, c); r = get-tuple-element(t), index=0",
         "x: bf16[4]; b = u16[4] bitcast-convert(x); r = bf16[4] convert(b)",
         'x: bf16[4]; r = bf16[4] custom-call(x), custom_call_target="mine"',
-        "k = after-all(); i = (bf16[4], token[]) infeed(k); x = get-tuple-element(i), index=0; o = token[] outfeed(x, k)",
+        "k = after-all(); i = (bf16[4], token[]) infeed(k); x = get-tuple-element(i), index=0; "
+        "o = token[] outfeed(x, k)",
     ],
 )
 def test_converter_leaves(text):
@@ -163,7 +164,7 @@ def test_presets(support, dtype, narrow):
 
 
 def test_bad_options_are_named():
-    with pytest.raises(xb.Error, match="needs an instance of xb.passes.FloatSupport"):
+    with pytest.raises(xb.Error, match="needs an instance of"):
         passes.BFloat16Normalization(Support)
     with pytest.raises(xb.Error, match="narrower than f32"):
         passes.LowerPrecision("s8")

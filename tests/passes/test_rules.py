@@ -59,7 +59,8 @@ CASES = {
     ],
     "move-uniform": [
         (
-            "x: f32[]; i: s32[]; b = f32[9] broadcast(x), dimensions={}; r = dynamic-slice(b, i), dynamic_slice_sizes={2}",
+            "x: f32[]; i: s32[]; b = f32[9] broadcast(x), dimensions={}; "
+            "r = dynamic-slice(b, i), dynamic_slice_sizes={2}",
             "x: f32[]; i: s32[]; r = f32[2] broadcast(x), dimensions={}",
         ),
         (f"{ROWS}; r = reverse(b), dimensions={{0}}", None),
@@ -108,7 +109,20 @@ CASES = {
         ("x: s8[9]; s = multiply(x, x); r = abs(s)", None),
         (f"{X}; y: f32[9]; s = multiply(x, y); r = abs(s)", None),
     ],
-    "small-power": [(by("power", "f32", 2), f"{X}; r = multiply(x, x)"), (by("power", "f32", 0.5), None)],
+    "small-power": [
+        (by("power", "f32", 3), f"{X}; s = multiply(x, x); r = multiply(s, x)"),
+        (by("power", "f32", -1), by("divide", "f32", 1, swap=True)),
+        (by("power", "f32", 2.5), None),
+        (by("power", "s32", -1), None),
+    ],
+    "half-power": [
+        (
+            by("power", "f32", 0.5),
+            f"{X}; {full('low', 'f32[9]', '-inf')}; {full('high', 'f32[9]', 'inf')}; s = sqrt(x); a = abs(s); "
+            "p = compare(x, low), direction=EQ; r = select(p, high, a)",
+        ),
+        (by("power", "f32", 0.25), None),
+    ],
     "trivial-select": [
         (f"{X}; y: f32[9]; {full('p', 'pred[9]', 'false')}; r = select(p, y, x)", f"{X}; y: f32[9]; r = f32[9] x"),
         ("x: f32[2]; y: f32[2]; p = pred[2] constant({true, false}); r = select(p, x, y)", None),
@@ -271,7 +285,7 @@ CASES = {
     "gather-of-one-window": [
         (
             f"{MATRIX}; i: u8[1,1]; r = gather(x, i), {GATHER}",
-            f"{MATRIX}; i: u8[1,1]; v = u8[1] reshape(i); s = u8[] reshape(v); z = u8[] constant(0); "
+            f"{MATRIX}; i: u8[1,1]; s = u8[] reshape(i); z = u8[] constant(0); "
             "r = dynamic-slice(x, s, z), dynamic_slice_sizes={1,6}",
         ),
         (f"{MATRIX}; i: s32[2,1]; r = gather(x, i), {GATHER}", None),
@@ -279,7 +293,8 @@ CASES = {
     "scatter-of-one-window": [
         (
             scatter("i = s32[2] constant({1, 3})", "overwrite"),
-            "x: f32[5,4]; u: f32[2,3]; i = s32[] constant(3); j = s32[] constant(1); r = dynamic-update-slice(x, u, i, j)",
+            "x: f32[5,4]; u: f32[2,3]; i = s32[] constant(3); j = s32[] constant(1); "
+            "r = dynamic-update-slice(x, u, i, j)",
         ),
         (
             scatter("i = s32[2] constant({0, 0})", "sum"),
@@ -344,6 +359,13 @@ CASES = {
         ),
         ("x: f32[3,2,7]; w: f32[2,3,4]; t = f32[2,7,3] reshape(x); r = " + CONVOLUTION.format("t", "b0f"), None),
     ],
+    "reversed-kernel": [
+        (
+            "x: f32[2,7,3]; k: f32[2,3,4]; w = reverse(k), dimensions={0}; r = " + CONVOLUTION.format("x", "b0f"),
+            "x: f32[2,7,3]; w: f32[2,3,4]; r = " + CONVOLUTION.format("x", "b0f").replace("=2", "=2 rhs_reversal=1"),
+        ),
+        ("x: f32[2,7,3]; k: f32[2,3,4]; w = reverse(k), dimensions={1}; r = " + CONVOLUTION.format("x", "b0f"), None),
+    ],
     "skip-rounding": [(converts("f32", "bf16", "f32"), X), (converts("f32", "s32", "f32"), None)],
 }
 PASSES = [kind for kind in REGISTRY.values() if issubclass(kind, RulePass) and kind.is_built_in()]
@@ -363,9 +385,8 @@ def expected(text):
 
 
 def test_each_rule_has_a_case_of_each_kind():
-    assert {name: {after is None for _, after in cases} for name, cases in CASES.items()} == dict.fromkeys(
-        RULES, {True, False}
-    )
+    assert CASES.keys() == RULES.keys()
+    assert all({after is None for _, after in cases} == {True, False} for cases in CASES.values())
 
 
 @pytest.mark.parametrize(("name", "before", "after"), [(n, *case) for n, cases in CASES.items() for case in cases])
@@ -379,7 +400,7 @@ def test_rule(name, before, after):
     label = RULES[name][1].label
     if label != "unsafe" and not any(shape.is_tuple for shape in module.signature.parameters):
         for seed in range(3):
-            arguments = random_arguments(module, seed, special=label == "exact")
+            arguments = random_arguments(module, seed, special=label == "exact" or "power" in name)
             check = assert_identical if label == "exact" else assert_close
             check(xb.evaluate(result, *arguments), xb.evaluate(module, *arguments))
 

@@ -8,6 +8,7 @@ from xlabench.passes.code_motion import WhileLoopInvariantCodeMotion
 from xlabench.passes.conditional_simplifier import ConditionalSimplifier
 from xlabench.passes.constant_folding import ConstantFolding
 from xlabench.passes.cse import CSE
+from xlabench.passes.cudnn import CudnnBatchNormRewriter, CudnnConvolutionRewriter
 from xlabench.passes.dce import DCE
 from xlabench.passes.element_type_converter import ElementTypeConverter
 from xlabench.passes.float_normalization import (
@@ -17,13 +18,16 @@ from xlabench.passes.float_normalization import (
     SimplifyFPConversions,
 )
 from xlabench.passes.float_support import CpuFloatSupport, FloatSupport, GpuFloatSupport
+from xlabench.passes.fusion import Defuser, Fusion
 from xlabench.passes.layout import LayoutAssignment
 from xlabench.passes.lower_precision import LowerPrecision
 from xlabench.passes.pipeline import default_passes
 from xlabench.passes.rewrite import rule
+from xlabench.passes.scheduler import MemoryScheduler
 from xlabench.passes.transpose_folding import TransposeFolding
 from xlabench.passes.tuple_simplifier import TupleSimplifier
 from xlabench.passes.while_simplifier import WhileLoopSimplifier
+from xlabench.passes.while_unroller import WhileLoopUnroller
 
 __all__ = [
     "CSE",
@@ -36,18 +40,24 @@ __all__ = [
     "ConstantFolding",
     "ConversionFolding",
     "CpuFloatSupport",
+    "CudnnBatchNormRewriter",
+    "CudnnConvolutionRewriter",
+    "Defuser",
     "ElementTypeConverter",
     "FloatNormalization",
     "FloatSupport",
+    "Fusion",
     "GpuFloatSupport",
     "LayoutAssignment",
     "LowerPrecision",
+    "MemoryScheduler",
     "Pass",
     "SimplifyFPConversions",
     "TransposeFolding",
     "TupleSimplifier",
     "WhileLoopInvariantCodeMotion",
     "WhileLoopSimplifier",
+    "WhileLoopUnroller",
     "default_passes",
     "rule",
 ]

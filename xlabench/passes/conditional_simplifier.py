@@ -24,7 +24,7 @@ class ConditionalSimplifier(Pass):
                 if branch is not None:
                     edit.use_rule("known-branch")
                     inline(editor, node, edit.commit(branches(node.attrs)[branch]), [node.operands[branch + 1]])
-                elif node.shape.is_tuple and editor.root != node.name:
+                elif node.shape.is_tuple and editor.root != node.name and not node.pinned:
                     edit.use_rule("drop-unused-results")
                     _drop_unused_results(editor, node)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from xlabench.analysis.trip_count import trip_count
 from xlabench.core import Shape
 from xlabench.ir import Body, Editor, Node
 from xlabench.passes.term import rounds_implicitly
@@ -18,7 +19,7 @@ class Loop:
 
     @staticmethod
     def of(editor: Editor, node: Node) -> Loop | None:
-        if node.opcode != "while" or not node.shape.is_tuple or editor.has_control_edges(node):
+        if node.opcode != "while" or not node.shape.is_tuple or node.pinned or editor.has_control_edges(node):
             return None
         loop = Loop(editor, node)
         body, condition, root = loop.body, loop.condition, loop.body[loop.body.root]
@@ -106,6 +107,16 @@ class Loop:
         editor.remove_dead([*old.operands, *(value.name for value in initial)])
 
 
+def counted_loops(editor: Editor) -> Iterator[tuple[Loop, int | None]]:
+    """Each loop with its trip count, if that is known. Later loops come first, since they may read earlier ones."""
+    bodies = editor.owner.bodies
+    caller = bodies[editor.name]
+    trips = {node.name: trip_count(node, caller, bodies) for node in caller.nodes if node.opcode == "while"}
+    for name in reversed(trips):
+        if name in editor and (loop := Loop.of(editor, editor[name])):
+            yield loop, trips[name]
+
+
 def takes_element(editor: Editor, user: Node) -> bool:
     return user.opcode == "get-tuple-element" and not editor.is_fixed(user) and not rounds_implicitly(editor, user)
 
@@ -118,11 +129,13 @@ def elements_taken(body: Body) -> dict[str, int]:
 def _takes_elements(body: Body) -> bool:
     state = body.parameters[0]
     readers = [body[name] for name in body.users[state.name]]
-    if any(r.opcode != "get-tuple-element" or r.pinned for r in readers):
+    if any(r.opcode != "get-tuple-element" for r in readers) or any(
+        n.pinned for n in (state, body[body.root], *readers)
+    ):
         return False
     edges = {name for node in body.nodes if node.control for name in (node.name, *node.control)}
     plain = all(r.shape.compatible(state.shape.elements[r.attrs["index"]]) for r in readers)
-    return plain and edges.isdisjoint(r.name for r in readers) and not body.users[body.root]
+    return plain and edges.isdisjoint((state.name, body.root, *body.users[state.name])) and not body.users[body.root]
 
 
 def _restated(shape: Shape, place: Mapping[int, int], extra: Sequence[Shape]) -> Shape:

@@ -14,11 +14,15 @@ from xlabench.passes.code_motion import WhileLoopInvariantCodeMotion
 from xlabench.passes.conditional_simplifier import ConditionalSimplifier
 from xlabench.passes.constant_folding import ConstantFolding
 from xlabench.passes.cse import CSE
+from xlabench.passes.cudnn import CudnnBatchNormRewriter, CudnnConvolutionRewriter
 from xlabench.passes.dce import DCE
+from xlabench.passes.fusion import Fusion
 from xlabench.passes.layout import LayoutAssignment
+from xlabench.passes.scheduler import MemoryScheduler
 from xlabench.passes.transpose_folding import TransposeFolding
 from xlabench.passes.tuple_simplifier import TupleSimplifier
 from xlabench.passes.while_simplifier import WhileLoopSimplifier
+from xlabench.passes.while_unroller import WhileLoopUnroller
 
 PassSpec = str | Pass | type[Pass]
 
@@ -31,19 +35,25 @@ def default_passes(target: str = "cpu") -> list[Pass]:
     """The pipeline that `optimize` and `compile` run for a target. No name occurs twice."""
     if target not in ("cpu", "gpu"):
         raise Error(f"the target is 'cpu' or 'gpu', not {target!r}")
+    on_gpu = target == "gpu"
     return [
         CallInliner(),
+        *([CudnnBatchNormRewriter()] if on_gpu else []),
         BatchNormExpander(),
         TupleSimplifier(),
         WhileLoopSimplifier(),
+        WhileLoopUnroller(),
         AlgebraicSimplifier(),
         ConstantFolding(),
         ConditionalSimplifier(),
         TransposeFolding(),
         WhileLoopInvariantCodeMotion(),
         CSE(),
-        LayoutAssignment(target="gpu" if target == "gpu" else "cpu"),
+        *([CudnnConvolutionRewriter()] if on_gpu else []),
         DCE(),
+        LayoutAssignment(target="gpu" if on_gpu else "cpu"),
+        Fusion(epilogues=not on_gpu),
+        MemoryScheduler(),
     ]
 
 

@@ -160,9 +160,10 @@ class Term:
 
     def reshape(self, dimensions: Iterable[int]) -> Term:
         sizes = tuple(dimensions)
-        if sizes == self.dimensions:
-            return self
-        return self.new("reshape", self, shape=Shape.array(self.element_type, sizes))
+        source = self.operand if self.opcode == "reshape" and sizes != self.dimensions else self
+        if sizes == source.dimensions:
+            return source
+        return self.new("reshape", source, shape=Shape.array(self.element_type, sizes))
 
     def broadcast(self, sizes: Iterable[int], dimensions: Iterable[int]) -> Term:
         """This term repeated to some sizes, with each of its dimensions becoming the one that `dimensions` says."""

@@ -68,6 +68,17 @@ def transposed_convolution_operand(x: Term) -> Term | None:
     return None
 
 
+@RULES.on("convolution", label="rounding")
+def reversed_kernel(x: Term) -> Term | None:
+    """A convolution reads through a reversal of its kernel's spatial dimensions by reversing its window."""
+    (source, kernel), spatial = x.operands, x["dim_labels"].kernel_spatial
+    if kernel.opcode != "reverse" or not set(kernel["dimensions"]) <= set(spatial):
+        return None
+    pairs = zip(x["window"], spatial)
+    window = tuple(dim._replace(reversed=bool(dim.reversed) != (d in kernel["dimensions"])) for dim, d in pairs)
+    return x.with_operands(source, kernel.operand, window=window)
+
+
 @dataclass(frozen=True)
 class TransposeFolding(RulePass):
     """Folds transposes into the dimension numbers of dots and convolutions, which can read any order."""

@@ -1,10 +1,9 @@
 from dataclasses import dataclass
 
-from xlabench.analysis.trip_count import trip_count
 from xlabench.ir import Body, Editor, ModuleEditor, Node
 from xlabench.passes.base import Pass
-from xlabench.passes.call_inliner import inline
-from xlabench.passes.loops import Loop, elements_taken, takes_element
+from xlabench.passes.loops import Loop, counted_loops, elements_taken, takes_element
+from xlabench.passes.while_unroller import unroll
 
 
 @dataclass(frozen=True)
@@ -16,27 +15,15 @@ class WhileLoopSimplifier(Pass):
 
     def run(self, edit: ModuleEditor) -> None:
         for editor in edit.editors(having=("while",)):
-            body = edit.bodies[editor.name]
-            trips = {n.name: trip_count(n, body, edit.bodies) for n in body.nodes if n.opcode == "while"}
-            # Later loops first, so that an earlier one knows which of its results they no longer read.
-            for name in reversed(trips):
-                if name in editor and (loop := Loop.of(editor, editor[name])) and not _unroll(loop, trips[name]):
-                    edit.use_rule("sink-constants")
-                    _sink_constants(loop)
-                    edit.use_rule("drop-unused-state")
-                    drop_unused_state(loop)
-
-
-def _unroll(loop: Loop, trips: int | None) -> bool:
-    editor = loop.editor
-    if trips not in (0, 1) or any(map(editor.owner.has_side_effect, loop.condition.nodes)):
-        return False
-    editor.owner.use_rule("unroll")
-    if trips:
-        inline(editor, loop.node, loop.body)
-    else:
-        editor.replace(loop.node, editor[loop.node.operands[0]])
-    return True
+            for loop, trips in counted_loops(editor):
+                if trips is not None and trips < 2 and not any(map(edit.has_side_effect, loop.condition.nodes)):
+                    edit.use_rule("unroll")
+                    unroll(loop, trips)
+                    continue
+                edit.use_rule("sink-constants")
+                _sink_constants(loop)
+                edit.use_rule("drop-unused-state")
+                drop_unused_state(loop)
 
 
 def _constant_chain(editor: Editor, node: Node | None) -> list[Node]:

@@ -118,13 +118,26 @@ def abs_of_non_negative(x: Term) -> Term | None:
 
 @RULES.on("power", label="rounding")
 def small_power(x: Term) -> Term | None:
-    """A float to the power 1, 2 or -1 is x, x * x or 1 / x."""
+    """A float to the power 1, 2, 3, -1 or -2 is multiplied out."""
     base, exponent = x.operands
-    if not x.element_type.is_float:
+    power = next((n for n in (1, 2, 3, -1, -2) if exponent.is_all(n)), None)
+    if power is None or not x.element_type.is_float:
         return None
-    return (
-        base if exponent.is_all(1) else base * base if exponent.is_all(2) else 1 / base if exponent.is_all(-1) else None
-    )
+    factor = result = base if power > 0 else 1 / base
+    for _ in range(abs(power) - 1):
+        result = result * factor
+    return result
+
+
+@RULES.on("power", label="rounding")
+def half_power(x: Term) -> Term | None:
+    """A float to the power 0.5 or -0.5 is a square root or its reciprocal, corrected at -0 and -inf."""
+    base, exponent = x.operands
+    if not (x.element_type.is_float and x.element_type.bits >= 16 and (exponent.is_all(0.5) or exponent.is_all(-0.5))):
+        return None
+    opcode, at_infinity = ("sqrt", math.inf) if exponent.is_all(0.5) else ("rsqrt", 0)
+    is_minus_infinity = x.new("compare", base, base.full(-math.inf), direction="EQ")
+    return x.new("select", is_minus_infinity, x.full(at_infinity), x.new("abs", x.new(opcode, base)))
 
 
 @RULES.on("select")

@@ -1,5 +1,6 @@
 """Rules for reduces and dots."""
 
+from xlabench.core import Shape
 from xlabench.ops.checks import others
 from xlabench.passes.rewrite import RuleList
 from xlabench.passes.rules.shapes import inserted_units
@@ -31,7 +32,7 @@ def reduce_of_unit_reshape(x: Term) -> Term | None:
         return None
     source, reduced = x.operand.operand, tuple(kept.index(d) for d in x["dimensions"] if d in kept)
     sizes = [source.dimensions[d] for d in others(len(kept), reduced)]
-    shape = x.shape.array(x.element_type, sizes)
+    shape = Shape.array(x.element_type, sizes)
     result = x.new("reduce", source, x.operands[1], shape=shape, dimensions=reduced, to_apply=x["to_apply"])
     return result.reshape(x.dimensions)
 
@@ -46,7 +47,8 @@ def dot_without_a_sum(x: Term) -> Term | None:
     factors, offset = [], batch
     for operand, batch_dims in ((left, x["lhs_batch_dims"]), (right, x["rhs_batch_dims"])):
         free = others(operand.shape.rank, batch_dims)
-        ordered = x.new("transpose", operand, dimensions=(*batch_dims, *free))
+        order = (*batch_dims, *free)
+        ordered = operand if list(order) == sorted(order) else x.new("transpose", operand, dimensions=order)
         factors.append(ordered.broadcast(x.dimensions, (*range(batch), *range(offset, offset + len(free)))))
         offset += len(free)
     return factors[0] * factors[1]

@@ -54,9 +54,7 @@ def _is_pointwise(x: Term, operands: Sequence[Term]) -> bool:
 def merge_reshapes(x: Term) -> Term | None:
     """A reshape of a reshape is one reshape, and one to the same dimensions is none."""
     source = x.operand
-    if source.opcode == "reshape":
-        return source.operand.reshape(x.dimensions)
-    return source if source.dimensions == x.dimensions else None
+    return source.reshape(x.dimensions) if source.opcode == "reshape" or source.dimensions == x.dimensions else None
 
 
 @RULES.on("reshape")
@@ -148,9 +146,11 @@ def sink_broadcasts(x: Term) -> Term | None:
             real.update(operand["dimensions"])
         elif operand.dimensions:
             return None
+    if not _is_pointwise(x, operands):
+        return None
     kept = sorted(real)
     sizes = [x.dimensions[d] for d in kept]
-    if math.prod(sizes) >= x.shape.size or not _is_pointwise(x, operands):
+    if math.prod(sizes) >= x.shape.size:
         return None
     smaller = [o.operand.broadcast(sizes, map(kept.index, o["dimensions"])) if o.dimensions else o for o in operands]
     return x.with_operands(*smaller, dimensions=sizes).broadcast(x.dimensions, kept)
