@@ -2,113 +2,239 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import inspect
 import re
-import sys
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
 
+import numpy as np
+from numpy.typing import DTypeLike
+
+from xlabench.builder.inference import checked_attributes, result_shape
+from xlabench.builder.location import caller, mistake
 from xlabench.builder.tracer import Tracer
-from xlabench.core import Error, Literal, Shape, ShapeError
-from xlabench.ir import Body, Module, Node, Source
+from xlabench.core import ElementType, Error, Literal, Shape, ShapeError, did_you_mean
+from xlabench.ir import Body, Module, Node
 from xlabench.ir.graph import Namer
-from xlabench.ops import OPS, Site
+from xlabench.ops import OPS, Site, find_op
+from xlabench.ops.numeric import owned
 
-_PACKAGE = str(Path(__file__).parent.parent)
+Operand: TypeAlias = "Tracer | Literal | np.ndarray[Any, Any] | np.generic | complex | Sequence[Any]"
+"""A value of the computation, or anything that can become a constant. A tuple of them becomes a tuple."""
+ShapeLike: TypeAlias = Shape | str
+TypeLike: TypeAlias = ElementType | DTypeLike
+
+_active: contextvars.ContextVar[Builder | None] = contextvars.ContextVar("active builder", default=None)
 
 
 class Builder:
     """Builds one computation, instruction by instruction."""
 
     def __init__(self, name: str = "main", *, parent: Builder | None = None) -> None:
+        self._parent = parent
         self._bodies: dict[str, Body] = parent._bodies if parent else {}
         self._namer: Namer = parent._namer if parent else Namer()
         self._nodes: list[Node] = []
-        self._parameter_count = 0
+        self._parameters: list[Tracer] = []
+        self._captures: dict[str, tuple[Tracer, Tracer]] = {}
         self.name = self._namer.fresh(_identifier(name))
 
-    def parameter(self, shape: Shape | str | Any, name: str | None = None) -> Tracer:
+    def parameter(self, shape: ShapeLike | Any, name: str | None = None) -> Tracer:
         """The next parameter, from a shape, its text or an example array."""
-        shape = as_shape(shape)
-        self._parameter_count += 1
-        return self.add("parameter", shape=shape, name=name, number=self._parameter_count - 1)
+        self._parameters.append(self.add("parameter", shape=as_shape(shape), name=name, number=len(self._parameters)))
+        return self._parameters[-1]
 
-    def constant(self, value: Any, shape: Shape | str | None = None) -> Tracer:
-        literal = Literal.of(value, shape)
-        return self.add("constant", shape=literal.shape, value=literal)
+    def constant(self, value: Any, shape: ShapeLike | None = None) -> Tracer:
+        """A copy of a value. Without a shape, Python floats are f32 and Python integers s32."""
+        try:
+            literal = Literal.of(value, shape)
+        except Error as error:
+            raise mistake(f"cannot make a constant: {error}") from None
+        return self.add("constant", shape=literal.shape, value=Literal(literal.shape, owned(literal.value)))
 
     def add(
-        self, opcode: str, *operands: Tracer, shape: Shape | None = None, name: str | None = None, **attributes: Any
+        self,
+        opcode: str,
+        *operands: Operand,
+        shape: ShapeLike | None = None,
+        result_type: TypeLike | None = None,
+        name: str | None = None,
+        **attributes: Any,
     ) -> Tracer:
-        """Any instruction. The functions in `xlabench.hlo` are the usual way to add one."""
-        if foreign := [operand for operand in operands if operand.builder is not self]:
-            raise Error(f"{opcode} in {self.name} cannot use {foreign[0]}, which belongs to another computation")
-        op = OPS[opcode]
-        attrs = op.complete(attributes)
-        inferred = op.result_shape(Site(tuple(operand.shape for operand in operands), attrs, shape, self._bodies))
-        if shape and not shape.compatible(inferred, ignore_precision=True):
-            raise ShapeError(f"{opcode} gives {inferred}, not {shape}")
+        """Any instruction, with attributes named as in HLO text. The functions in `xlabench.hlo` are the usual way."""
+        op = find_op(opcode)
+        if op is None:
+            raise mistake(f"{opcode!r} is not an opcode{did_you_mean(opcode, OPS)}")
+        inputs, stated = [self.lift(x) for x in operands], None if shape is None else as_shape(shape)
+        try:
+            site = Site(tuple([x.shape for x in inputs]), checked_attributes(op, attributes), stated, self._bodies)
+            result = result_shape(op, site, result_type)
+        except ShapeError as error:
+            raise mistake(error) from None
         unique = self._namer.fresh(_identifier(name or opcode), numbered=name is None)
-        names = tuple(operand.name for operand in operands)
-        self._nodes.append(
-            Node(unique, opcode, shape or inferred.with_default_layout(), names, attrs, source=_caller())
-        )
+        self._nodes.append(Node(unique, opcode, result, tuple([x.name for x in inputs]), site.attrs, source=caller()))
         return Tracer(self, self._nodes[-1])
 
-    def callee(self, function: Callable[..., Any], shapes: Sequence[Shape]) -> str:
-        """Trace a Python function into a nested computation, and give that computation's name."""
-        nested = Builder(getattr(function, "__name__", "callee"), parent=self)
-        self._bodies[nested.name] = nested._body(nested._trace(function, shapes))
-        return nested.name
-
-    def build(self, root: Any) -> Module:
+    def build(self, root: Operand) -> Module:
         """The module whose result is a value, or a tuple of values."""
-        body = self._body(root)
+        name = self.lift(root).name
+        body = Body(self.name, tuple(self._nodes), name)
         return Module(self.name, {**self._bodies, self.name: body}, self.name, body.program_shape)
 
-    def lift(self, value: Any) -> Tracer:
-        """A Python value as one of this computation."""
-        if isinstance(value, tuple | list) and any(isinstance(part, Tracer | tuple) for part in value):
-            return self.add("tuple", *map(self.lift, value))
-        return value if isinstance(value, Tracer) else self.constant(value)
+    def lift(self, value: Any, like: Shape | None = None) -> Tracer:
+        """A value as one of this computation. A constant takes the element types of `like`."""
+        if isinstance(value, Tracer):
+            return value if value.owner is self else self._captured(value)
+        if value is None:
+            raise mistake(f"{self.name} got None instead of a value; is a return missing?")
+        if isinstance(value, tuple) or (isinstance(value, list) and any(isinstance(v, Tracer | tuple) for v in value)):
+            likes: Sequence[Shape | None] = [None] * len(value)
+            if like is not None and len(like.elements) == len(value):
+                likes = like.elements
+            return self.add("tuple", *map(self.lift, value, likes))
+        if like is None or not like.is_array or isinstance(value, Literal):
+            return self.constant(value)
+        return self.constant(value, Shape.array(like.element_type, as_shape(Literal.of(value)).dimensions))
 
-    def _trace(self, function: Callable[..., Any], shapes: Sequence[Any]) -> Any:
+    @property
+    def current(self) -> Builder:
+        """Where an op on one of this builder's values goes: into a nested function, while that is being traced."""
+        active = _active.get()
+        return active if active is not None and active._bodies is self._bodies else self
+
+    @property
+    def captured(self) -> list[Tracer]:
+        """The values of enclosing computations that this one uses."""
+        return [outer for outer, _ in self._captures.values()]
+
+    def _captured(self, value: Tracer) -> Tracer:
+        """A value of an enclosing computation, as a copy of a constant or as one more parameter."""
+        ancestor = self._parent
+        while ancestor is not None and ancestor is not value.owner:
+            ancestor = ancestor._parent
+        if ancestor is None:
+            raise mistake(f"{self.name} cannot use {value}, which belongs to the computation {value.owner.name}")
+        if value.node.opcode == "constant":
+            return self.add("constant", shape=value.shape, **value.node.attrs)
+        if value.name not in self._captures:
+            self._captures[value.name] = value, self.add("parameter", shape=value.shape, name=value.name, number=0)
+        return self._captures[value.name][1]
+
+    def nested(self, function: Callable[..., Any]) -> Builder:
+        if not callable(function):
+            raise mistake(f"expected a Python function for a nested computation, got {function!r}")
+        return Builder(getattr(function, "__name__", "callee"), parent=self)
+
+    def trace(self, function: Callable[..., Any], shapes: Sequence[Any], *, may_pack: bool = False) -> Any:
+        """Call a function on new parameters. With `may_pack`, a function of one argument gets them as a tuple."""
         signature = inspect.signature(function)
+        packed = may_pack and not _accepts(signature, len(shapes))
+        if not _accepts(signature, 1 if packed else len(shapes)):
+            raise mistake(f"{self.name}{signature} cannot take the {len(shapes)} values that it is given")
+        names = [p.name for p in signature.parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD and not packed]
+        parameters = [self.parameter(shape, names[i] if i < len(names) else None) for i, shape in enumerate(shapes)]
+        with self._activated():
+            return function(tuple(parameters)) if packed else function(*parameters)
+
+    @contextlib.contextmanager
+    def _activated(self) -> Iterator[None]:
+        token = _active.set(self)
         try:
-            signature.bind(*shapes)
-        except TypeError:
-            raise Error(f"{self.name}{signature} cannot take {len(shapes)} parameters") from None
-        names = [p.name for p in signature.parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
-        return function(*(self.parameter(shape, (names[i:] or [None])[0]) for i, shape in enumerate(shapes)))
+            yield
+        finally:
+            _active.reset(token)
 
-    def _body(self, root: Any) -> Body:
-        name = self.lift(root).name
-        return Body(self.name, tuple(self._nodes), name)
+    def finish(self, root: Tracer, captured: Sequence[Tracer] = (), *, as_tuple: bool = False) -> str:
+        """End a nested computation that takes its parameters and then these captured values, perhaps as one tuple."""
+        inputs = [*self._parameters, *map(self._captured, captured)]
+        head = [x.node._replace(attrs={"number": number}) for number, x in enumerate(inputs)]
+        if as_tuple:
+            state = self._namer.fresh("state", numbered=True)
+            head = [
+                Node(state, "parameter", Shape.tuple_of(x.shape for x in inputs), attrs={"number": 0}, source=caller()),
+                *(
+                    node._replace(opcode="get-tuple-element", operands=(state,), attrs={"index": index})
+                    for index, node in enumerate(head)
+                ),
+            ]
+        rest = [node for node in self._nodes if node.opcode != "parameter"]
+        self._bodies[self.name] = Body(self.name, (*head, *rest), root.name)
+        return self.name
+
+    def callee(self, function: Callable[..., Any], shapes: Sequence[Shape]) -> str:
+        """Trace a function that may use only its arguments and constants, and give its computation's name."""
+        nested = self.nested(function)
+        root = nested.lift(nested.trace(function, shapes))
+        if nested.captured:
+            raise mistake(f"{nested.name} can use only its arguments and constants, not {nested.captured[0]}")
+        return nested.finish(root)
+
+    def __repr__(self) -> str:
+        return f"Builder({self.name!r}) with {len(self._nodes)} instructions"
 
 
-def computation(*shapes: Shape | str | Any) -> Callable[[Callable[..., Any]], Module]:
+def computation(*shapes: ShapeLike | Any) -> Callable[[Callable[..., Any]], Module]:
     """Turn the decorated function into a module, given a shape or an example array for each parameter."""
+    if any(map(inspect.isfunction, shapes)):
+        raise mistake('computation needs the parameters\' shapes, as in @xb.computation("f32[4]")')
 
     def trace(function: Callable[..., Any]) -> Module:
-        builder = Builder(function.__name__)
-        return builder.build(builder._trace(function, shapes))
+        builder = Builder(getattr(function, "__name__", "main"))
+        return builder.build(builder.trace(function, shapes))
 
     return trace
 
 
-def as_shape(spec: Shape | str | Any) -> Shape:
+def builder_of(*operands: Any, given: Builder | None = None) -> Builder:
+    """The builder that an op on these operands belongs to."""
+    pending = list(operands)
+    for operand in pending:
+        if isinstance(operand, Tracer):
+            return operand.builder
+        pending += operand if isinstance(operand, tuple | list) else ()
+    if (builder := given.current if given else _active.get()) is None:
+        raise mistake(
+            "this op has no value of a computation among its operands; use it in @xb.computation, or with a Builder"
+        )
+    return builder
+
+
+def emit(opcode: str, *operands: Operand, **keywords: Any) -> Tracer:
+    """Add an instruction to the computation that its operands belong to."""
+    return builder_of(*operands).add(opcode, *operands, **keywords)
+
+
+def lifted(*operands: Operand) -> list[Tracer]:
+    builder = builder_of(*operands)
+    return [builder.lift(operand) for operand in operands]
+
+
+def as_shape(spec: ShapeLike | Any) -> Shape:
     if isinstance(spec, Shape):
         return spec
-    return Shape.parse(spec) if isinstance(spec, str) else Literal.of(spec).shape
+    try:
+        if isinstance(spec, tuple):
+            if spec and all(isinstance(part, int) for part in spec):
+                raise ShapeError(f'a shape needs an element type: write "f32{list(spec)}" rather than {spec}')
+            return Shape.tuple_of(map(as_shape, spec))
+        if isinstance(spec, Tracer | Literal):
+            return spec.shape
+        if hasattr(spec, "shape") and hasattr(spec, "dtype"):
+            return Shape.array(spec.dtype, spec.shape)
+        return Shape.parse(spec) if isinstance(spec, str) else Literal.of(spec).shape
+    except Error as error:
+        raise mistake(error) from None
+
+
+def _accepts(signature: inspect.Signature, count: int) -> bool:
+    try:
+        signature.bind(*range(count))
+    except TypeError:
+        return False
+    return True
 
 
 def _identifier(name: str) -> str:
-    return re.sub(r"[^\w.\-]|^(?=[^A-Za-z_])", "_", name.strip("<>"), flags=re.ASCII) or "_"
-
-
-def _caller() -> Source:
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
-    return Source(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+    return re.sub(r"[^\w.\-]|^(?=[^A-Za-z_])", "_", str(name).strip("<>"), flags=re.ASCII) or "_"

@@ -10,6 +10,7 @@ from xlabench.ops import Op, Site, Trait
 from xlabench.ops.attributes import PadDim
 from xlabench.ops.contraction import dot_dimensions
 from xlabench.ops.movement import pad_array
+from xlabench.ops.numeric import box
 
 _SIZE_BLIND = {
     *("add-dependency", "call", "conditional", "copy", "custom-call", "domain", "dynamic-reshape", "fusion", "send"),
@@ -61,7 +62,7 @@ def _cropped(op: Op, site: Site, operands: Sequence[Array]) -> list[Array]:
         for d in set(range(len(sizes[0]))) - set(site["dimensions"]):
             least = min(own[d] for own in sizes)
             sizes = [[*own[:d], least, *own[d + 1 :]] for own in sizes]
-    return [x[(*map(slice, own), ...)] for x, own in zip(operands, sizes)]
+    return [box(x, map(slice, own)) for x, own in zip(operands, sizes)]
 
 
 def _stated(op: Op, site: Site, operands: Sequence[Array]) -> Shape:

@@ -9,7 +9,7 @@ from xlabench.core import Array, Shape, Value
 from xlabench.ir import Module, Node
 from xlabench.ops import OPS, Runtime, Site, Trait
 from xlabench.ops.control import branches
-from xlabench.ops.numeric import expand, rounded
+from xlabench.ops.numeric import choose, expand, rounded
 from xlabench.ops.record import NumpyRule
 
 _AS_THEY_ARE = ("parameter", "constant", "tuple", "get-tuple-element", "copy", "opt-barrier")
@@ -69,7 +69,7 @@ class Lifter:
         index = ~selector if selector.dtype == bool else selector
         *results, chosen = [rounded(self._run(b, [x]), site.shape) for b, x in zip(branches(site.attrs), arguments)]
         for number, result in enumerate(results):
-            chosen = _map_leaves(functools.partial(np.where, index == number), result, chosen)
+            chosen = _map_leaves(functools.partial(choose, index == number), result, chosen)
         return chosen
 
 

@@ -27,6 +27,8 @@ def _starter(opcode: str, inner: Op, *, always_tuple: bool, context: tuple[Shape
 
     def infer(site: Site) -> Shape:
         operands = Shape.tuple_of(site.operands) if always_tuple else one_or_tuple(site.operands)
+        if site.attrs.get("source_target_pairs") and site["slice_sizes"]:  # The in-place form keeps only its input.
+            operands = one_or_tuple(site.operands[:1])
         rest = context if site.declared is None else _state(site.declared)[2:]
         return Shape.tuple_of([operands, inner.result_shape(inner_site(site)), *rest])
 

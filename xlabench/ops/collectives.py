@@ -203,7 +203,14 @@ def _ragged_all_to_all_shape(site: Site) -> Shape:
     return target
 
 
-@op("ragged-all-to-all", 6, _ragged_all_to_all_shape, attributes=_GROUPS, traits=_COLLECTIVE)
+@op(
+    "ragged-all-to-all",
+    6,
+    _ragged_all_to_all_shape,
+    attributes=_GROUPS,
+    traits=_COLLECTIVE,
+    examples=["f32[5] ragged-all-to-all(f32[4], f32[5], s32[1]={1}, s32[1]={2}, s32[1]={3}, s32[1]={2})"],
+)
 def _ragged_all_to_all(site: Site, *operands: Array) -> Array:
     """Runs of rows sent between devices: (input, output, input offsets, send sizes, output offsets, receive sizes)."""
     (sources, _, *tables), place = _from_group(site, operands)

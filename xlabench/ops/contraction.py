@@ -192,7 +192,7 @@ def _convolution(site: Site, lhs: Array, rhs: Array) -> Array:
     )
     groups = len(patches)
     kernel = rhs.transpose(*dims.kernel_spatial, dims.kernel_input, dims.kernel_output)
-    kernel = np.flip(kernel, [d for d, dim in enumerate(site["window"]) if dim.reversed])
+    kernel = np.flip(kernel, tuple(d for d, dim in enumerate(site["window"]) if dim.reversed))
     kernel = np.ascontiguousarray(kernel.reshape(-1, groups, sizes[-1] // groups).swapaxes(0, 1))
 
     # Patches overlap, so they are copied out a piece at a time: along the batch, and within a large image too.

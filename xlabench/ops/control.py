@@ -194,6 +194,6 @@ def _scan(site: Site, *operands: Array) -> Value:
             site.runtime.call(site["to_apply"], *(x[i, ...] for x in inputs), *carries, iteration=iteration)
         )
         for output, result, shape in zip(outputs, results, shapes):
-            output[(*[slice(None)] * axis, i)] = convert(result, shape.element_type)
+            np.moveaxis(output, axis, 0)[i] = convert(result, shape.element_type)
         carries = tuple(results[len(outputs) :])
     return pack([*outputs, *carries])

@@ -49,7 +49,7 @@ def _checked_size(size: Array, bound: int) -> int:
     2,
     _set_size_shape,
     attributes=_DIMENSION,
-    examples=["f32[2,<=9] set-dimension-size(f32[2,9], s32[]), dimensions={1}"],
+    examples=["f32[2,<=9] set-dimension-size(f32[2,9], s32[]=4), dimensions={1}"],
 )
 def _set_dimension_size(site: Site, x: Array, size: Array) -> Array:
     """The operand with a dimension made dynamic. Elements that a larger size uncovers are zero."""
@@ -69,7 +69,7 @@ def _dynamic_reshape_shape(site: Site) -> Shape:
     return result.with_type(operand.element_type)
 
 
-@op("dynamic-reshape", None, _dynamic_reshape_shape)
+@op("dynamic-reshape", None, _dynamic_reshape_shape, examples=["f32[<=2,3] dynamic-reshape(f32[6], s32[]=2, s32[]=3)"])
 def _dynamic_reshape(site: Site, x: Array, *sizes: Array) -> Array:
     """The same elements with dimensions whose actual sizes are operands."""
     actual = list(map(_checked_size, sizes, site.shape.dimensions))

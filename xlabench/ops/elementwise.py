@@ -10,7 +10,7 @@ from xlabench.core import Array, ElementType, Shape, ShapeError
 from xlabench.ops import arithmetic
 from xlabench.ops.attributes import Attribute, choice
 from xlabench.ops.checks import arrays, check_same_dimensions, common_type, listed
-from xlabench.ops.numeric import bits_of, convert, total_order_key, widen, widen_together
+from xlabench.ops.numeric import choose, convert, total_order_key, widen, widen_together
 from xlabench.ops.record import Site, Trait, op
 
 # The first letters of the element types that an op accepts.
@@ -181,12 +181,7 @@ def _select_shape(site: Site) -> Shape:
 def _select(site: Site, condition: Array, on_true: Array, on_false: Array) -> Array:
     """The second operand where the first is true, and the third elsewhere."""
     result_type = site.shape.element_type
-    on_true, on_false = convert(on_true, result_type), convert(on_false, result_type)
-    if condition.size < 1024 or result_type is ElementType.C128:
-        return np.where(condition, on_true, on_false)
-    # np.where branches on each element, which is several times slower for a mask with no pattern.
-    kept = bits_of(on_false)
-    return np.asarray((bits_of(on_true) ^ kept) * condition ^ kept).view(result_type.dtype)
+    return choose(condition, convert(on_true, result_type), convert(on_false, result_type))
 
 
 def _clamp_shape(site: Site) -> Shape:

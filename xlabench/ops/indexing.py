@@ -34,13 +34,16 @@ def _check_fit(operand: Shape, sizes: Sequence[int]) -> None:
 
 
 def _check_box(operand: Shape, starts: Sequence[Shape], sizes: Sequence[int]) -> None:
-    if len(starts) != operand.rank or not all(s.rank == 0 and s.element_type.is_integer for s in starts):
+    # Until 2019 the starts came as one vector.
+    forms = [()] * operand.rank, [(operand.rank,)]
+    if [s.dimensions for s in starts] not in forms or not all(s.element_type.is_integer for s in starts):
         raise ShapeError(f"needs {operand.rank} integer scalars as start indices, got {listed(starts)}")
     _check_fit(operand, sizes)
 
 
 def _clamped_box(x: Array, starts: Sequence[Array], sizes: Sequence[int]) -> tuple[slice, ...]:
-    clamped = [min(max(int(start), 0), n - size) for start, n, size in zip(starts, x.shape, sizes)]
+    numbers = starts[0] if starts and starts[0].ndim else starts
+    clamped = [min(max(int(start), 0), n - size) for start, n, size in zip(numbers, x.shape, sizes)]
     return tuple(slice(start, start + size) for start, size in zip(clamped, sizes))
 
 

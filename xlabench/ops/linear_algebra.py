@@ -32,7 +32,7 @@ def adjoint(a: Array) -> Array:
     lambda site: _square(arrays(site)[0]),
     attributes={"lower": _LOWER},
     flops=lambda site: site.shape.size * site.shape.dimensions[-1] // 3,
-    examples=["f32[2,3,3] cholesky(f32[2,3,3]), lower=true"],
+    examples=["f32[2,2] cholesky(f32[2,2]={{4, 2}, {2, 3}}), lower=true"],
 )
 def _cholesky(site: Site, a: Array) -> Array:
     """The triangular factor of each positive definite matrix, with zeros in the other triangle; otherwise NaNs."""
@@ -44,7 +44,7 @@ def _cholesky(site: Site, a: Array) -> Array:
         factor[..., j:, j] = column / pivot
         factor[..., j, j] = pivot[..., 0]
     failed = ~(np.diagonal(factor, 0, -2, -1).real > 0).all(-1)
-    factor = np.tril(np.where(failed[..., None, None], np.nan, factor))
+    factor = np.tril(np.where(np.expand_dims(failed, (-2, -1)), np.nan, factor))
     return convert(factor if site["lower"] else adjoint(factor), site.shape.element_type)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from xlabench.core import Array, Literal, Shape, ShapeError, Value
 from xlabench.ops.attributes import INTS, PADDING, SLICE, Attribute, PadDim
 from xlabench.ops.checks import arrays, check_dimensions, common_type, listed, single_dimension, stated_array
-from xlabench.ops.numeric import convert
+from xlabench.ops.numeric import box, convert
 from xlabench.ops.record import Site, Trait, op
 
 MOVES = Trait.MOVES_DATA
@@ -124,7 +124,7 @@ def _slice_shape(site: Site) -> Shape:
 )
 def _slice(site: Site, x: Array) -> Array:
     """A strided box of the operand."""
-    return x[(*(slice(*r) for r in site["slice"]), ...)]
+    return box(x, (slice(*r) for r in site["slice"]))
 
 
 def _concatenate_shape(site: Site) -> Shape:

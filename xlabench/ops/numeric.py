@@ -1,13 +1,13 @@
 """Conversions with XLA's semantics, for NumPy rules."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from xlabench.core import Array, ElementType, Shape, Value
+from xlabench.core.physical import integer_range
 
 TOKEN: Array = np.zeros((), bool)
 """The value of every token."""
@@ -50,8 +50,8 @@ def convert(x: Array, to: ElementType) -> Array:
     if to is ElementType.PRED:
         return np.asarray(x != 0)
     if x.dtype.kind == "f" and to.is_integer:
-        limits, x, work = ml_dtypes.iinfo(to.dtype), x.astype(np.float64), working_dtype(to)
-        low, high = work.type(limits.min), work.type(limits.max)
+        x, work = x.astype(np.float64), working_dtype(to)
+        low, high = map(work.type, integer_range(to))
         inside = np.where((x > float(low)) & (x < float(high)), x, 0).astype(work)
         x = np.where(x <= float(low), low, np.where(x >= float(high), high, inside))
     elif x.dtype == np.float64 and to.is_float and to.bits < 32:
@@ -70,6 +70,14 @@ def bits_of(x: Array, *, signed: bool = False) -> Array:
     return x.view(f"{'i' if signed else 'u'}{x.itemsize}")
 
 
+def choose(condition: Array, on_true: Array, on_false: Array) -> Array:
+    """`np.where` on arrays of one type, without the branch on each element that makes it slow for a random mask."""
+    if condition.size < 1024 or on_true.itemsize > 8:
+        return np.where(condition, on_true, on_false)
+    kept = bits_of(on_false)
+    return np.asarray((bits_of(on_true) ^ kept) * condition ^ kept).view(on_true.dtype)
+
+
 def total_order_key(x: Array) -> Array:
     """Integers that sort as the floats do in IEEE's total order. Other types are their own keys."""
     x = widen(x)
@@ -77,6 +85,12 @@ def total_order_key(x: Array) -> Array:
         return x
     bits = bits_of(x, signed=True)
     return np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+
+
+def box(x: Array, slices: Iterable[slice]) -> Array:
+    """A slice in each of the first dimensions. Unlike plain indexing, it gives an array at rank 0 too."""
+    index: list[Any] = [*slices, ...]
+    return x[tuple(index)]
 
 
 def compact(x: Array) -> Array:

@@ -19,7 +19,7 @@ from xlabench.ops.checks import (
 )
 from xlabench.ops.combining import Combine, combine_at, combiner, fold_last_axis, identity, known_ufunc, reduce_axes
 from xlabench.ops.movement import pad_array
-from xlabench.ops.numeric import convert, expand, pack
+from xlabench.ops.numeric import box, choose, convert, expand, pack
 from xlabench.ops.record import Site, op
 from xlabench.ops.windows import tap_slice, window_counts, window_padding
 
@@ -98,7 +98,7 @@ def _slide(combine: Combine, parts: Sequence[Array], axis: int, dim: WindowDim, 
     """Fold each window along one axis, in order. Runs double in length, so a window costs log(size) steps."""
 
     def cut(arrays: Sequence[Array], where: slice) -> list[Array]:
-        return [x[(*[slice(None)] * axis, where)] for x in arrays]
+        return [box(x, [*[slice(None)] * axis, where]) for x in arrays]
 
     total: Sequence[Array] = []
     tap, run = 0, 1
@@ -183,10 +183,11 @@ def _select_and_scatter(site: Site, x: Array, source: Array, init: Array) -> Arr
     values = x
     if any(map(any, padding)):
         values, offsets = pad_array(x, x.flat[0], padding), pad_array(offsets, np.array(-1), padding)
-    taps = [(*map(tap_slice, window, tap, source.shape), ...) for tap in np.ndindex(*(dim.size for dim in window))]
-    best, chosen = values[taps[0]], offsets[taps[0]]
+    taps = [list(map(tap_slice, window, tap, source.shape)) for tap in np.ndindex(*(dim.size for dim in window))]
+    best, chosen = box(values, taps[0]), box(offsets, taps[0])
     for tap in taps[1:]:
-        replace = (~site.runtime.apply(site["select"], best, values[tap]) | (chosen < 0)) & (offsets[tap] >= 0)
-        best, chosen = np.where(replace, values[tap], best), np.where(replace, offsets[tap], chosen)
+        candidate, offset = box(values, tap), box(offsets, tap)
+        replace = (~site.runtime.apply(site["select"], best, candidate) | (chosen < 0)) & (offset >= 0)
+        best, chosen = choose(replace, candidate, best), choose(replace, offset, chosen)
     combine_at(site, "scatter", [result], chosen[chosen >= 0], [source[chosen >= 0]])
     return result.reshape(x.shape)

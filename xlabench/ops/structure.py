@@ -3,7 +3,7 @@
 import numpy as np
 
 from xlabench.core import Array, EvaluationError, Shape, ShapeError, Value
-from xlabench.ops.attributes import INLINE, INT, Attribute
+from xlabench.ops.attributes import INLINE, INT, TEXT, Attribute
 from xlabench.ops.checks import check_dimensions, check_scalar, check_tokens, listed, stated_array
 from xlabench.ops.numeric import TOKEN, convert
 from xlabench.ops.record import Site, Trait, op
@@ -14,7 +14,13 @@ ELIDED_CONSTANT = (
 )
 
 
-@op("parameter", 0, lambda site: site.shape, attributes={"number": Attribute(INLINE, "Which argument this is.")})
+@op(
+    "parameter",
+    0,
+    lambda site: site.shape,
+    attributes={"number": Attribute(INLINE, "Which argument this is.")},
+    examples=["f32[2] parameter(0)"],
+)
 def _parameter(site: Site) -> Value:
     """One of the computation's arguments."""
     raise EvaluationError("a parameter has no value outside a call")
@@ -73,7 +79,7 @@ def _tuple(site: Site, *elements: Value) -> Value:
 
 
 def _element_shape(site: Site) -> Shape:
-    (operand,), index = site.operands, site["index"]
+    (operand,), index = site.operands, int(site["index"])
     if not 0 <= index < len(operand.elements):
         raise ShapeError(f"cannot take element {index} of {operand.text(layout=False)}")
     return operand.elements[index]
@@ -111,12 +117,7 @@ def _tuple_select(site: Site, condition: Array, on_true: Value, on_false: Value)
     return on_true if condition else on_false
 
 
-def _after_all_shape(site: Site) -> Shape:
-    check_tokens(site.operands)
-    return Shape.token()
-
-
-@op("after-all", None, _after_all_shape, examples=["token[] after-all(token[], token[])"])
+@op("after-all", None, lambda site: Shape.token(), examples=["token[] after-all(token[], token[])"])
 def _after_all(site: Site, *tokens: Value) -> Value:
     """A token that is ready when all of its operands are."""
     return TOKEN
@@ -151,7 +152,14 @@ def _opt_barrier(site: Site, x: Value) -> Value:
     return x
 
 
-@op("domain", 1, lambda site: site.operands[0], traits=Trait.FORWARDS, examples=["f32[2] domain(f32[2])"])
+@op(
+    "domain",
+    1,
+    lambda site: site.operands[0],
+    attributes={"domain": Attribute(TEXT, "The sharding on each side.", "")},
+    traits=Trait.FORWARDS,
+    examples=["f32[2] domain(f32[2])"],
+)
 def _domain(site: Site, x: Value) -> Value:
     """Its operand, at the border between two regions of sharding."""
     return x

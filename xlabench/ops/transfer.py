@@ -46,27 +46,35 @@ def _stated_data(site: Site) -> Shape:
     return site.shape.elements[0]
 
 
+def _has_token(site: Site, position: int) -> bool:
+    """Whether the token that ends the operands is there. Infeed and outfeed had none until 2018."""
+    if len(site.operands) not in (position, position + 1):
+        raise ShapeError(f"needs {'a value and ' * position}a token, got {listed(site.operands)}")
+    check_tokens(site.operands[position:])
+    return len(site.operands) > position
+
+
 def _infeed_shape(site: Site) -> Shape:
-    check_tokens(site.operands)
-    return Shape.tuple_of([_stated_data(site), Shape.token()])
+    return Shape.tuple_of([_stated_data(site), Shape.token()]) if _has_token(site, 0) else site.shape
 
 
-@op("infeed", 1, _infeed_shape, traits=Trait.SIDE_EFFECT, examples=["(f32[2], token[]) infeed(token[])"])
-def _infeed(site: Site, token: Value) -> Value:
+@op("infeed", None, _infeed_shape, traits=Trait.SIDE_EFFECT, examples=["(f32[2], token[]) infeed(token[])"])
+def _infeed(site: Site, *token: Value) -> Value:
     """The next value of the run's infeed queue, and a token."""
-    return _take_from_host(site, site.shape.elements[0]), TOKEN
+    return (_take_from_host(site, site.shape.elements[0]), TOKEN) if token else _take_from_host(site, site.shape)
 
 
-def _outfeed_shape(site: Site) -> Shape:
-    check_tokens(site.operands[1:])
-    return Shape.token()
-
-
-@op("outfeed", 2, _outfeed_shape, traits=Trait.SIDE_EFFECT, examples=["token[] outfeed(f32[2], token[])"])
-def _outfeed(site: Site, value: Value, token: Value) -> Value:
+@op(
+    "outfeed",
+    None,
+    lambda site: Shape.token() if _has_token(site, 1) else Shape.tuple_of([]),
+    traits=Trait.SIDE_EFFECT,
+    examples=["token[] outfeed(f32[2], token[])"],
+)
+def _outfeed(site: Site, value: Value, *token: Value) -> Value:
     """A token, once the operand is on the run's outfeed queue."""
     _give_to_host(site, value)
-    return TOKEN
+    return zeros(site.shape)
 
 
 def _in_flight(data: Shape) -> Shape:

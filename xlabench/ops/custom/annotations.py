@@ -28,7 +28,7 @@ def _identity(site: Site, *operands: Value) -> Value:
     return pack(operands)
 
 
-@target("AllocateBuffer", "xla.sdy.ShardingGroup", check=lambda site: None)
+@target("AllocateBuffer", "xla.sdy.ShardingGroup")
 def _no_value(site: Site, *operands: Value) -> Value:
     return zeros(site.shape)
 

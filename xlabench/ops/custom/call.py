@@ -15,7 +15,7 @@ from xlabench.ops.record import NumpyRule, Site, no_flops, op
 class Target(NamedTuple):
     evaluate: NumpyRule
     check: Callable[[Site], object]
-    """Raises a ShapeError unless the operands and the stated result suit the target."""
+    """The verifier's part, for a target that passes or kernels rely on. Any other checks itself as it runs."""
     flops: Callable[[Site], int]
 
 
@@ -23,7 +23,7 @@ TARGETS: dict[str, Target] = {}
 
 
 def target(
-    *names: str, check: Callable[[Site], object], flops: Callable[[Site], int] = no_flops
+    *names: str, check: Callable[[Site], object] = lambda site: None, flops: Callable[[Site], int] = no_flops
 ) -> Callable[[NumpyRule], NumpyRule]:
     """Register the decorated NumPy rule for some custom-call targets."""
 

@@ -31,16 +31,19 @@ def _gemm(site: Site) -> _Gemm:
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
         raise ShapeError("needs a backend_config with dot_dimension_numbers, alpha_real and beta") from None
     dot = Site(site.operands[:2], attrs, main_result(site), site.callees, site.evaluator)
+    check_result(dot.shape, dot_shape(dot))
+    check_same_dimensions([dot.shape, *site.operands[2:]])
     return _Gemm(dot, alpha if alpha.imag else alpha.real, beta)
 
 
-def _check(site: Site) -> None:
-    dot = _gemm(site).dot
-    check_result(dot.shape, dot_shape(dot))
-    check_same_dimensions([dot.shape, *site.operands[2:]])
+def _flops(site: Site) -> int:
+    try:
+        return dot_flops(_gemm(site).dot)
+    except ShapeError:
+        return 0
 
 
-@target("__cublas$gemm", check=_check, flops=lambda site: dot_flops(_gemm(site).dot))
+@target("__cublas$gemm", flops=_flops)
 def _evaluate(site: Site, lhs: Array, rhs: Array, bias: Array | None = None) -> Value:
     dot, alpha, beta = _gemm(site)
     result = wide_dot(dot, lhs, rhs)

@@ -52,7 +52,9 @@ class PlainConvolution(NamedTuple):
 
 def plain_convolution(site: Site) -> PlainConvolution:
     """What a call to one of `CONV_TARGETS` computes. The site must have passed the verifier."""
-    dims: ConvDims = site["dim_labels"]
+    dims: ConvDims | str = site["dim_labels"]
+    if isinstance(dims, str):
+        raise EvaluationError(f"a convolution with vectorized features, {dims}, is not supported")
     name, window, groups = site["custom_call_target"], site["window"], site["feature_group_count"]
     config = backend_config(site)
     config = config.get("cudnn_conv_backend_config", config)
@@ -105,7 +107,9 @@ def _forward_site(site: Site) -> Site:
 
 def _check_convolution(site: Site) -> None:
     check_operand_count(site, 2)
-    if not isinstance(site["dim_labels"], ConvDims):
+    if isinstance(site["dim_labels"], str):
+        return
+    if site["dim_labels"] is None:
         raise ShapeError("needs dim_labels")
     if site["batch_group_count"] != 1 and site["custom_call_target"] != CONV_FORWARD:
         raise ShapeError("cannot have batch groups")
@@ -115,7 +119,11 @@ def _check_convolution(site: Site) -> None:
         raise ShapeError(f"describes a convolution of {listed(forward.operands)}, which gives {listed([output])}")
 
 
-@target(*CONV_TARGETS, check=_check_convolution, flops=lambda site: OPS["convolution"].flops(_forward_site(site)))
+def _convolution_flops(site: Site) -> int:
+    return 0 if isinstance(site["dim_labels"], str) else OPS["convolution"].flops(_forward_site(site))
+
+
+@target(*CONV_TARGETS, check=_check_convolution, flops=_convolution_flops)
 def _convolution(site: Site, lhs: Array, rhs: Array) -> Value:
     plain, result = plain_convolution(site), main_result(site)
     if plain.regroup > 1:

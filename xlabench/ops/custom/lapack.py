@@ -33,9 +33,10 @@ def _check(operand_count: int, element_type: str, site: Site) -> None:
         raise ShapeError(f"needs the same batch dimensions in {listed([*site.operands, site.shape])}")
 
 
-def _run(name: str, routine: Routine, site: Site, *operands: Array) -> Value:
+def _run(name: str, routine: Routine, operand_count: int, site: Site, *operands: Array) -> Value:
     import scipy.linalg.lapack  # Slow to load, and seldom needed.
 
+    _check(operand_count, _TYPES[name[0]], site)
     function, settings = getattr(scipy.linalg.lapack, name, None), _letters(site)
     results = [zeros(shape) for shape in parts_of(site.shape)]
     for index in np.ndindex(operands[0].shape[:-2]) if operands[0].size else ():
@@ -50,10 +51,9 @@ def _run(name: str, routine: Routine, site: Site, *operands: Array) -> Value:
 
 def _lapack(real: str, complex_: str = "", operands: int = 1) -> Callable[[Routine], Routine]:
     def register(routine: Routine) -> Routine:
-        for prefix, element_type in _TYPES.items():
+        for prefix in _TYPES:
             name = prefix + (complex_ if complex_ and prefix in "cz" else real)
-            check = functools.partial(_check, operands, element_type)
-            target(f"lapack_{name}_ffi", check=check)(functools.partial(_run, name, routine))
+            target(f"lapack_{name}_ffi")(functools.partial(_run, name, routine, operands))
         return routine
 
     return register

@@ -1,0 +1,1 @@
+"""The functions of `xlabench.hlo`, in families."""

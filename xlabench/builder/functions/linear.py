@@ -1,0 +1,150 @@
+"""Products, linear algebra and batch normalization."""
+
+from collections.abc import Sequence
+
+from xlabench.builder import operators
+from xlabench.builder.builder import Operand, TypeLike, builder_of, emit
+from xlabench.builder.functions.windows import Padding, PerDimension, make_window
+from xlabench.builder.location import mistake
+from xlabench.builder.tracer import Tracer
+from xlabench.ops.attributes import CONV_DIMS
+from xlabench.ops.checks import listed
+
+
+def _typed(*operands: Operand) -> list[Tracer]:
+    return operators.typed_together(builder_of(*operands), operands)
+
+
+def dot(
+    lhs: Operand,
+    rhs: Operand,
+    *,
+    lhs_contracting_dims: Sequence[int] | None = None,
+    rhs_contracting_dims: Sequence[int] | None = None,
+    lhs_batch_dims: Sequence[int] = (),
+    rhs_batch_dims: Sequence[int] = (),
+    result_type: TypeLike | None = None,
+) -> Tracer:
+    """A sum of products: batch dimensions, then the left's free ones, then the right's.
+
+    With no dimensions given it is `lhs @ rhs`.
+    """
+    if lhs_contracting_dims is None and rhs_contracting_dims is None and not lhs_batch_dims and not rhs_batch_dims:
+        return operators.matmul(builder_of(lhs, rhs), lhs, rhs, result_type=result_type)
+    return emit(
+        "dot",
+        *_typed(lhs, rhs),
+        lhs_contracting_dims=lhs_contracting_dims or (),
+        rhs_contracting_dims=rhs_contracting_dims or (),
+        lhs_batch_dims=lhs_batch_dims,
+        rhs_batch_dims=rhs_batch_dims,
+        result_type=result_type,
+    )
+
+
+def convolution(
+    x: Operand,
+    kernel: Operand,
+    dim_labels: str | None = None,
+    *,
+    strides: PerDimension = 1,
+    padding: Padding = "valid",
+    lhs_dilation: PerDimension = 1,
+    rhs_dilation: PerDimension = 1,
+    rhs_reversal: bool | Sequence[bool] = False,
+    feature_group_count: int = 1,
+    batch_group_count: int = 1,
+    result_type: TypeLike | None = None,
+) -> Tracer:
+    """A kernel's sum of products at each place of a window.
+
+    `dim_labels` reads input_kernel->output, as in "b01f_01io->b01f" for NHWC. The default is "bf01_oi01->bf01", in
+    any number of spatial dimensions. `padding` is "valid", "same", or (low, high) for each spatial dimension.
+    """
+    x, kernel = _typed(x, kernel)
+    spatial = "".join(map(str, range(x.ndim - 2)))
+    labels = dim_labels or f"bf{spatial}_oi{spatial}->bf{spatial}"
+    try:
+        dims = CONV_DIMS.parse(labels)
+        extents = [x.shape.dimensions[d] for d in dims.input_spatial]
+        sizes = [kernel.shape.dimensions[d] for d in dims.kernel_spatial]
+    except (ValueError, IndexError, TypeError):
+        shapes = listed([x.shape, kernel.shape])
+        raise mistake(f"convolution needs {CONV_DIMS.expects} that fit {shapes}, got {labels!r}") from None
+    return emit(
+        "convolution",
+        x,
+        kernel,
+        window=make_window(extents, sizes, strides, padding, lhs_dilation, rhs_dilation, rhs_reversal),
+        dim_labels=dims,
+        feature_group_count=feature_group_count,
+        batch_group_count=batch_group_count,
+        result_type=result_type,
+    )
+
+
+def cholesky(a: Operand, *, lower: bool = True) -> Tracer:
+    """The triangular factor of each positive definite matrix; otherwise NaNs."""
+    return emit("cholesky", a, lower=lower)
+
+
+def triangular_solve(
+    a: Operand,
+    b: Operand,
+    *,
+    left_side: bool = True,
+    lower: bool = True,
+    unit_diagonal: bool = False,
+    transpose_a: str = "NO_TRANSPOSE",
+) -> Tracer:
+    """The x for which a x = b, or on the right side x a = b. `transpose_a` may be "TRANSPOSE" or "ADJOINT"."""
+    return emit(
+        "triangular-solve",
+        *_typed(a, b),
+        left_side=left_side,
+        lower=lower,
+        unit_diagonal=unit_diagonal,
+        transpose_a=transpose_a,
+    )
+
+
+def fft(x: Operand, fft_type: str, fft_length: Sequence[int]) -> Tracer:
+    """The "FFT", "IFFT", "RFFT" or "IRFFT" over the last dimensions, where the signal has these lengths."""
+    return emit("fft", x, fft_type=fft_type, fft_length=fft_length)
+
+
+def batch_norm_inference(
+    x: Operand,
+    scale: Operand,
+    offset: Operand,
+    mean: Operand,
+    variance: Operand,
+    *,
+    feature_index: int,
+    epsilon: float = 1e-5,
+) -> Tracer:
+    """(x - mean) / sqrt(variance + epsilon) * scale + offset, with one entry of each vector for each feature."""
+    operands = _typed(x, scale, offset, mean, variance)
+    return emit("batch-norm-inference", *operands, epsilon=float(epsilon), feature_index=feature_index)
+
+
+def batch_norm_training(
+    x: Operand, scale: Operand, offset: Operand, *, feature_index: int, epsilon: float = 1e-5
+) -> Tracer:
+    """(`x` normalized by its own statistics, then scaled and offset; its mean; its variance)."""
+    return emit("batch-norm-training", *_typed(x, scale, offset), epsilon=float(epsilon), feature_index=feature_index)
+
+
+def batch_norm_grad(
+    x: Operand,
+    scale: Operand,
+    mean: Operand,
+    variance: Operand,
+    grad_output: Operand,
+    *,
+    feature_index: int,
+    epsilon: float = 1e-5,
+) -> Tracer:
+    """The gradients of `batch_norm_training`'s (x, scale, offset)."""
+    operands = _typed(x, scale, mean, variance, grad_output)
+    return emit("batch-norm-grad", *operands, epsilon=float(epsilon), feature_index=feature_index)
