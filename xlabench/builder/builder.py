@@ -6,6 +6,7 @@ import contextlib
 import contextvars
 import inspect
 import re
+import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -48,10 +49,7 @@ class Builder:
 
     def constant(self, value: Any, shape: ShapeLike | None = None) -> Tracer:
         """A copy of a value. Without a shape, Python floats are f32 and Python integers s32."""
-        try:
-            literal = Literal.of(value, shape)
-        except Error as error:
-            raise mistake(f"cannot make a constant: {error}") from None
+        literal = _literal(value, shape)
         return self.add("constant", shape=literal.shape, value=Literal(literal.shape, owned(literal.value)))
 
     def add(
@@ -96,7 +94,7 @@ class Builder:
             return self.add("tuple", *map(self.lift, value, likes))
         if like is None or not like.is_array or isinstance(value, Literal):
             return self.constant(value)
-        return self.constant(value, Shape.array(like.element_type, as_shape(Literal.of(value)).dimensions))
+        return self.constant(value, Shape.array(like.element_type, _literal(value).shape.dimensions))
 
     @property
     def current(self) -> Builder:
@@ -226,6 +224,13 @@ def as_shape(spec: ShapeLike | Any) -> Shape:
         return Shape.parse(spec) if isinstance(spec, str) else Literal.of(spec).shape
     except Error as error:
         raise mistake(error) from None
+
+
+def _literal(value: Any, shape: ShapeLike | None = None) -> Literal:
+    try:
+        return Literal.of(value, shape)
+    except Error as error:
+        raise mistake(f"cannot make a constant of {reprlib.repr(value)}: {error}") from None
 
 
 def _accepts(signature: inspect.Signature, count: int) -> bool:

@@ -128,8 +128,8 @@ class Op:
     examples: tuple[str, ...] = ()
     """Right-hand sides with shapes in place of operands, such as `f32[3] add(f32[3], f32[3])`.
 
-    `s32[]=2` is an operand that must have that value. A callee is named for what it does and its type, such as `add_f32`;
-    tests/op_examples.py defines them.
+    `s32[]=2` is an operand that must have that value. A callee is named for what it does and its type,
+    such as `add_f32`; tests/op_examples.py defines them.
     """
     callee_attributes: tuple[str, ...] = field(init=False)
 
