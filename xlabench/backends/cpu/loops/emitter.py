@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from xlabench.backends.cpu.host import Host
-from xlabench.backends.cpu.llvm import I64, Block, Function, Val, const, const_vector
+from xlabench.backends.cpu.llvm import I32, I64, Block, Function, Val, const, const_vector
 from xlabench.backends.cpu.loops.arithmetic import emit_elementwise, has_plain_nans
 from xlabench.backends.cpu.loops.conversions import register_type, round_to_bf16
 from xlabench.kernels.expr import ARGUMENTS, Expr, reachable
@@ -92,7 +92,7 @@ class Emitter:
                 if masked:
                     left = f.intrinsic("smin", f.binary("sub", const(I64, var.size), loop.index), lanes)
                     scope.mask = f.compare(
-                        "slt", const_vector("i32", range(lanes)), f.splat(f.cast("trunc", left, "i32"), lanes)
+                        "slt", const_vector(I32, range(lanes)), f.splat(f.cast("trunc", left, I32), lanes)
                     )
                 with self.scope(scope):
                     loop.next = body(loop.values)
@@ -185,15 +185,24 @@ class Emitter:
         if scope is None:
             return self.first_lane(index)
         f, var, lanes = self.f, scope.vector, scope.lanes
-        element = "i32" if all(max(-part.low, part.high) < 1 << 30 for part in index.parts()) else I64
+        element = I32 if all(max(-part.low, part.high) < 1 << 30 for part in index.parts()) else I64
+
+        def spread(part: Index, step: int) -> Val:
+            """The part that moves with the lanes is shared by all indices, and the rest is hoisted."""
+
+            def compute() -> Val:
+                first = f.splat(f.cast("trunc", self.first_lane(part), element), lanes)
+                return f.binary("add", first, const_vector(element, range(0, lanes * step, step))) if step else first
+
+            return self.hoisted((part, element, lanes), part.free, compute)
 
         def compute() -> Val:
-            uneven = [(atom, n) for atom, n in index.terms.items() if atom != var and var in free_in(atom)]
-            even = Index(index.constant, [term for term in index.terms.items() if term not in uneven])
-            steps = const_vector(element, [lane * even.terms.get(var or ARGUMENTS, 0) for lane in range(lanes)])
-            total = f.binary("add", f.splat(f.cast("trunc", self.first_lane(even), element), lanes), steps)
-            for atom, factor in uneven:
-                total = f.binary("add", total, f.binary("mul", self._atom(atom, element), factor))
+            total = spread(Index(index.constant, [t for t in index.terms.items() if var not in free_in(t[0])]), 0)
+            for atom, factor in index.terms.items():
+                if atom == var:
+                    total = f.binary("add", total, spread(Index.of(atom) * factor, factor))
+                elif var in free_in(atom):
+                    total = f.binary("add", total, f.binary("mul", self._atom(atom, element), factor))
             return total
 
         return self.hoisted(index, index.free, compute)

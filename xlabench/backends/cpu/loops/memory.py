@@ -55,6 +55,9 @@ class MemoryEmitter(Emitter):
         near = f.cast("trunc", f.intrinsic("smin", f.intrinsic("smax", first, -lanes), buffer.size), I32)
         return f.compare("ult", f.binary("add", f.splat(near, lanes), const_vector(I32, range(lanes))), buffer.size)
 
+    def _holds(self, buffer: Buffer, offset: Index) -> Val:
+        return self.f.compare("ult", self.index(offset), min(buffer.size, offset.high + 1))
+
     def _load(self, buffer: Buffer, offset: Index) -> Val:
         f, element, base = self.f, memory_type(buffer.type), self.base(buffer)
         checked = offset.low < 0 or offset.high >= buffer.size
@@ -67,12 +70,11 @@ class MemoryEmitter(Emitter):
         lanes, stride = scope.lanes, offset.stride(scope.vector)
         if stride is None or abs(stride) > MAX_SHUFFLED_STRIDE:
             offsets = self.index(offset)
-            mask = self._both(scope.mask, f.compare("ult", offsets, buffer.size) if checked else None)
+            mask = self._both(scope.mask, self._holds(buffer, offset) if checked else None)
             return f.load(vector(element, lanes), f.address(element, base, offsets), mask)
         if stride == 1:
-            first = self.first_lane(offset)
-            mask = self.inside(buffer, first, lanes) if checked else scope.mask
-            return f.load(vector(element, lanes), f.address(element, base, first), mask)
+            mask = self._holds(buffer, offset) if checked else scope.mask
+            return f.load(vector(element, lanes), f.address(element, base, self.first_lane(offset)), mask)
         span = lanes << (abs(stride) - 1).bit_length()
         start = 0 if stride > 0 else span - 1
         first, spill = self.first_lane(offset - start), span - 1 - (lanes - 1) * abs(stride)
