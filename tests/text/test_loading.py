@@ -34,6 +34,8 @@ FORMS = {
     "comments": ("// One.\n/* Two,\nthree. */" + TEXT.replace("\n", " // Four.\n")).encode(),
     "indented": textwrap.indent(TEXT, "    ").encode(),
     "fenced": f"Run\n```sh\nls\n```\nto get\n```hlo\n{TEXT}```\nThanks.".encode(),
+    "coloured": TEXT.replace("negate", "\x1b[1;34mnegate\x1b[0m").encode(),
+    "after a prompt": f"$ python model.py\nWARNING: no GPU found\n{TEXT}".encode(),
     "gzip": gzip.compress(TEXT.encode("utf-16")),
     "bzip2": bz2.compress(TEXT.encode()),
     "xz": lzma.compress(TEXT.encode()),
@@ -61,6 +63,8 @@ def test_an_error_names_the_file_and_its_own_line(tmp_path):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
+        (b"BufferAssignment:\nallocation 0: size 8", "not HLO text"),
+        (TEXT.replace("negate", "\0negate").encode(), ":5:19: expected an opcode"),
         (b"", "is empty"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary file"),
         (gzip.compress(TEXT.encode())[:-20], "damaged archive"),
@@ -110,4 +114,4 @@ def test_a_module_proto_alone_or_as_xla_dumps_it():
     for data in (proto, wrapped):
         assert np.asarray(xb.evaluate(xb.parse(data), [1, 2])).tolist() == [-1, -2]
     with pytest.raises(xb.Error, match="jaxlib cannot read"):
-        xb.parse(b"\x0a\x01m\x1a\x02\x08\x01")
+        xb.parse(b"\x0a\x01m\x1a\x03\x0a\x01c")

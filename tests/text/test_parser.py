@@ -13,7 +13,7 @@ from xlabench.core.literal_text import literal_text
 from xlabench.ir import ModuleEditor, verify
 
 WORKLOADS = Path(__file__).parents[2] / "benchmarks/workloads"
-DIALECTS = r"""HloModule old:, entry_computation_layout={(f32[2,2]{0,1}, /*index=1*/(s32[], f32[2]))->f32[2]}, num_partitions=2
+DIALECTS = r"""HloModule old:, entry_computation_layout={(f32[2,2]{0,1}, /*index=1*/(s32[], f32[2]))->f32[2]}
 
 FileNames
 1 "C:\\caf\303\251.py"
@@ -162,6 +162,13 @@ def test_errors_point_at_their_cause(text, line, column, cause):
     heading, excerpt, caret = str(caught.value).split("\n")
     assert heading.startswith(f"<text>:{line}:{column}: ")
     assert text.split("\n")[line - 1][column - 1 :].startswith(excerpt[len(caret) - 1 :])
+
+
+@pytest.mark.parametrize(("copies", "cause"), [(1, "nested more than 100"), (2, "too large")])
+def test_inferred_tuples_cannot_grow_without_limit(copies, cause):
+    lines = [f"t{i + 1} = tuple({', '.join([f't{i}'] * copies)})" for i in range(200)]
+    with pytest.raises(xb.Error, match=cause):
+        xb.parse(entry("t0 = tuple(p)", *lines))
 
 
 def test_calls_run_at_the_deepest_nesting_allowed():

@@ -12,7 +12,7 @@ from xlabench.core.scalar_text import PAYLOAD, read_words, write_words
 from xlabench.core.shape import Shape, without_comments
 
 _MAX_RANK = 64  # NumPy's.
-_OLD_SHAPE = re.compile(r"[a-z]\w*\[[\d,]*\]\s*(?=[{,)])")
+_OLD_SHAPE = re.compile(r"\b[a-z]\w*+\[[\d,]*+\]\s*+(?=[{,)])")
 _BARE_NEGATIVE_ZERO = re.compile(r"-0(?![\w.])")
 _PUNCTUATION = str.maketrans("{}(),", "     ")
 _TUPLE_PIECE = re.compile(r"\{[^{}()]*+\}|[(){}\[\],]")

@@ -7,11 +7,11 @@ _FIXED_SIZES = {1: 8, 5: 4}
 def module_proto_in(data: bytes) -> bytes | None:
     """The bytes themselves, or the module inside the HloProto or HloSnapshot that XLA dumps."""
     for _ in range(3):  # Each wrapper holds the next in its field 1.
-        fields = _fields(data)
+        fields = _fields(data) if data.startswith(b"\n") else {}
         if 1 not in fields:
             break
-        name, entry_name = fields[1], fields.get(2, b"")
-        if 3 in fields and (name + entry_name).decode("latin-1").isprintable():
+        name, entry_name = fields[1], fields.get(2, b"")  # Field 3 is a computation, which starts with its name.
+        if fields.get(3, b"").startswith(b"\n") and (name + entry_name).decode("latin-1").isprintable():
             return data
         data = fields[1]
     return None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from xlabench.core import Error, ProgramShape, Shape, did_you_mean
+from xlabench.core import Error, ProgramShape, Shape, ShapeError, did_you_mean
 from xlabench.core.bitcasts import transposed
 from xlabench.core.errors import MAX_NESTING
 from xlabench.core.literal_text import parse_literal
@@ -20,12 +20,14 @@ from xlabench.ops.attributes import CALLEES, INLINE, Codec
 from xlabench.text.dialects import ascending_comparator, modern_form, send_shape
 from xlabench.text.scanner import NAME, Scanner
 
+_MAX_INFERRED_TEXT = 100_000
 _HEADER = re.compile(rf"HloModule(?![\w.\-]){SPACE}")
 _ENTRY = re.compile(rf"ENTRY(?![\w.\-]){SPACE}")
 _FRAME_TABLES = re.compile(
     rf"((?:(?:FileNames|FunctionNames|FileLocations|StackFrames)(?=\s)(?!\s*+[({{])(?:\s++\d++[^\n]*+)*+\s*+)++){SPACE}"
 )
 _DEFINITION = re.compile(rf"(ROOT\s{SPACE})?%?({NAME}){SPACE}={SPACE}")
+_ANY_INSTRUCTION = re.compile(r"ENTRY|[\s=][a-z][a-z0-9\-]*+\s*+\(")
 _OPCODE = re.compile(rf"(?!b\(\w+\[)([a-z][a-z0-9_\-]*+){SPACE}\({SPACE}")
 _SHAPE_AHEAD = re.compile(r"(?=\(|(?:b\()?\w++ ?\[)")
 _PLAIN_OPERANDS = re.compile(rf"((?:%?{NAME}(?:, ?(?!\))|(?=\))))*+)\){SPACE}")
@@ -73,6 +75,8 @@ class Parser(Scanner):
             name = self.name("the module's name")
             self.take(":")
             header = self._attributes()
+        elif not _ANY_INSTRUCTION.search(self.text):
+            self.fail("this is not HLO text: it has no HloModule line and no instruction")
         signature = self._signature(header.pop("entry_computation_layout", None), start)
         frames = self.match(_FRAME_TABLES)
         entry = self._computations()
@@ -313,7 +317,14 @@ class Parser(Scanner):
         """A result shape that the text leaves out, in the layout that XLA would give it."""
         op = find_op(opcode) or self.fail(f"the unknown opcode {opcode} needs its result shape stated", start)
         try:
+            for name in Node("", opcode, Shape.token(), attrs=site.attrs).callees:
+                if name not in site.callees:
+                    raise ShapeError(f"the computation %{name} is not defined before its use")
             shape = result_shape(op, site)
+            if shape.is_tuple:  # Tuples of tuples could outgrow every limit that a written shape must keep.
+                if len(text := str(shape)) > len(self.text) + _MAX_INFERRED_TEXT:
+                    raise ShapeError("this tuple is too large to have its shape left out")
+                Shape.parse(text)
         except Error as error:
             self.fail(str(error), start)
         if opcode == "transpose" and site.operands[0].is_dense:

@@ -11,7 +11,7 @@ NAME = r"[A-Za-z_][A-Za-z0-9_.\-]*+"
 _STRING = r'"[^"\\]*+(?:\\(?s:.)[^"\\]*+)*+"'
 _FLAT = rf'(?:[^"/()\[\]{{}}]++|{_STRING}|{COMMENT}|/)*+'
 _GROUP = rf"[(\[{{]{_FLAT}[)\]}}]"
-_WORD = rf'(?:[^"/()\[\]{{}}\s,]++|{_GROUP}|{_STRING}|/(?![/*])|\s++<=\s*+|(?<=<=)\s++)*+'
+_WORD = rf'(?:\s*+<=\s*+(?=\[)|[^"/()\[\]{{}}\s,]++|{_GROUP}|{_STRING}|/(?![/*]))*+'
 
 _SPACE = re.compile(SPACE)
 _NAME = re.compile(rf"%?({NAME})")

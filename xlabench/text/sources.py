@@ -18,6 +18,8 @@ _ARCHIVES: dict[bytes, Callable[[io.BytesIO], Any]] = {b"\x1f\x8b": gzip.open, b
 _BOMS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32", codecs.BOM_UTF16_LE: "utf-16"}
 _BOMS[codecs.BOM_UTF16_BE] = "utf-16"
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*+[mK]")
+_HEADER = re.compile(r"^[ \t]*+HloModule ", re.MULTILINE)
 _FENCE = re.compile(r"^[ \t]*+(```++|~~~++)[^\n`]*+\n(.*?)(?:^[ \t]*+\1|\Z)", re.MULTILINE | re.DOTALL)
 _PROGRAM = re.compile(r"HloModule|ENTRY|func\.func|\bparameter\(")
 _MLIR = re.compile(
@@ -33,9 +35,10 @@ def from_bytes(data: bytes, name: str) -> str:
         return interop.stablehlo_to_hlo(data, name)
     if encoding := _wide_encoding(data):
         return from_text(data.decode(encoding, "replace"), name)
-    if _CONTROL_BYTE.search(data.rstrip(b"\0")):
-        if proto := interop.module_proto_in(data):
-            return interop.proto_to_hlo(proto, name)
+    if proto := interop.module_proto_in(data):
+        return interop.proto_to_hlo(proto, name)
+    head = data[:4096].rstrip(b"\0")
+    if len(_CONTROL_BYTE.findall(head)) > len(head) // 50:  # A stray one in text gets an error that points at it.
         raise Error(f"{name} is a binary file, but neither an HloModuleProto nor StableHLO bytecode")
     try:
         return from_text(data.decode("utf-8"), name)
@@ -44,17 +47,25 @@ def from_bytes(data: bytes, name: str) -> str:
 
 
 def from_text(text: str, name: str) -> str:
-    """HLO text from HLO or StableHLO, alone or in a Markdown fence."""
+    """HLO text from HLO or StableHLO, alone or as it comes from a terminal or a Markdown page."""
     text = text.lstrip("\ufeff").rstrip("\0\x1a")
     if "\r" in text:
         text = re.sub(r"\r+\n?", lambda ends: "\n" * (1 if ends[0][-1] == "\n" else len(ends[0])), text)
+    if "\x1b" in text:
+        text = _COLOUR_CODE.sub("", text)
     if "```" in text or "~~~" in text:
         text = _unfenced(text, name)
     if not text or text.isspace():
         raise Error(f"{name} is empty")
     if _TEXT_PROTO.match(text):
         raise Error(f"{name} is a protobuf in text form; dump with --xla_dump_hlo_as_text or --xla_dump_hlo_as_proto")
-    return interop.stablehlo_to_hlo(text.encode(errors="replace"), name) if _MLIR.match(text) else text
+    if _MLIR.match(text):
+        return interop.stablehlo_to_hlo(text.encode(errors="replace"), name)
+    header = _HEADER.search(text)
+    before = text[: header.start()] if header else ""
+    if before and "{" not in before and "/*" not in before:  # A prompt, a title or lines of a log.
+        return "\n" * before.count("\n") + text[len(before) :]
+    return text
 
 
 def _unpacked(data: bytes, name: str) -> bytes:
