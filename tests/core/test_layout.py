@@ -159,7 +159,7 @@ def test_a_reshape_is_a_bitcast_exactly_when_no_offset_changes():
     sizes = [s for rank in (1, 2, 3) for s in itertools.product([1, 2, 3, 4, 6, 12], repeat=rank) if math.prod(s) == 12]
     offsets = {shape: shape.offset_map.table().ravel().tolist() for s in sizes for shape in every_layout(s)}
     for a, b in itertools.product(offsets, repeat=2):
-        assert reshape_is_bitcast(a, b) == (offsets[a] == offsets[b]), (a, b)
+        assert a.reshape_is_bitcast(b) == (offsets[a] == offsets[b]), (a, b)
 
 
 @pytest.mark.parametrize("sizes", [(2, 2, 2), (2, 1, 3)])
@@ -167,7 +167,7 @@ def test_a_transpose_is_a_bitcast_exactly_when_no_offset_changes(sizes):
     for a, permutation in itertools.product(every_layout(sizes), itertools.permutations(range(3))):
         moved = a.offset_map.table().transpose(permutation)
         for b in every_layout(moved.shape):
-            assert transpose_is_bitcast(a, b, permutation) == (moved == b.offset_map.table()).all()
+            assert a.transpose_is_bitcast(b, permutation) == (moved == b.offset_map.table()).all()
 
 
 def test_bitcasts_mind_tiles_padding_and_memory_spaces():

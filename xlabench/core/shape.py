@@ -203,6 +203,18 @@ class Shape(Displayable):
             and all(map(Shape.layouts_equal, self.elements, other.elements))
         )
 
+    def reshape_is_bitcast(self, result: Shape) -> bool:
+        """Whether reshaping this array to another shape moves no byte."""
+        from xlabench.core import bitcasts  # It imports this file.
+
+        return bitcasts.reshape_is_bitcast(self, result)
+
+    def transpose_is_bitcast(self, result: Shape, permutation: Sequence[int]) -> bool:
+        """Whether a transpose moves no byte, where the result's dimension i is this array's `permutation[i]`."""
+        from xlabench.core import bitcasts
+
+        return bitcasts.transpose_is_bitcast(self, result, permutation)
+
     def leaves(self) -> Iterator[tuple[ShapeIndex, Shape]]:
         """Each shape inside that is not a tuple, with its path, from left to right."""
         if not self.is_tuple:

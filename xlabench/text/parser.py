@@ -27,7 +27,7 @@ _FRAME_TABLES = re.compile(
     rf"((?:(?:FileNames|FunctionNames|FileLocations|StackFrames)(?=\s)(?!\s*+[({{])(?:\s++\d++[^\n]*+)*+\s*+)++){SPACE}"
 )
 _DEFINITION = re.compile(rf"(ROOT\s{SPACE})?%?({NAME}){SPACE}={SPACE}")
-_ANY_INSTRUCTION = re.compile(r"ENTRY|[\s=][a-z][a-z0-9\-]*+\s*+\(")
+_ANY_COMPUTATION = re.compile(rf"ENTRY|\{{\s*+(?:/[/*]|ROOT\s|%?{NAME}\s*+=)")
 _OPCODE = re.compile(rf"(?!b\(\w+\[)([a-z][a-z0-9_\-]*+){SPACE}\({SPACE}")
 _SHAPE_AHEAD = re.compile(r"(?=\(|(?:b\()?\w++ ?\[)")
 _PLAIN_OPERANDS = re.compile(rf"((?:%?{NAME}(?:, ?(?!\))|(?=\))))*+)\){SPACE}")
@@ -75,7 +75,7 @@ class Parser(Scanner):
             name = self.name("the module's name")
             self.take(":")
             header = self._attributes()
-        elif not _ANY_INSTRUCTION.search(self.text):
+        elif not (_DEFINITION.match(self.text, start) or _ANY_COMPUTATION.search(self.text)):
             self.fail("this is not HLO text: it has no HloModule line and no instruction")
         signature = self._signature(header.pop("entry_computation_layout", None), start)
         frames = self.match(_FRAME_TABLES)
