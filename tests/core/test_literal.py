@@ -131,6 +131,8 @@ def test_spellings(shape, written, printed):
         ("f32[3]", "{1, 2}", "needs 3 numbers, got 2"),
         ("f32[2,2]", "{{1, 2, 3}, {4}}", "braces"),
         ("s8[3]", "{1, 128, 2}", "'128' is not a value that s8"),
+        ("f32[0,4000000000,1000000000]", "{}", "cannot have the shape"),
+        ("f32[1000000000,0]", "{}", "braces"),
         ("s32[]", "1.5", "'1.5' is not"),
         ("f16[]", "1e6", "'1e6' is not"),
         ("f32[]", "nan(0x0)", r"'nan\(0x0\)' is not"),

@@ -11,7 +11,7 @@ from xlabench.core.literal import Literal
 from xlabench.core.scalar_text import PAYLOAD, read_words, write_words
 from xlabench.core.shape import Shape, without_comments
 
-_MAX_RANK = 64  # NumPy's.
+_MAX_RANK, _MAX_ELEMENTS = 64, 2**59  # NumPy's, which hold even for an empty array.
 _OLD_SHAPE = re.compile(r"\b[a-z]\w*+\[[\d,]*+\]\s*+(?=[{,)])")
 _BARE_NEGATIVE_ZERO = re.compile(r"-0(?![\w.])")
 _PUNCTUATION = str.maketrans("{}(),", "     ")
@@ -48,7 +48,8 @@ def _read(text: str, shape: Shape) -> Literal:
         return Literal(shape, tuple(part.value for part in parts))
     if shape.element_type == "token" and text in ("token", ""):
         return Literal.of(None, shape)
-    if not shape.is_array or shape.is_unbounded or shape.rank > _MAX_RANK:
+    beyond_numpy = shape.rank > _MAX_RANK or math.prod(filter(None, shape.dimensions)) >= _MAX_ELEMENTS
+    if not shape.is_array or shape.is_unbounded or (beyond_numpy and shape.is_dense):
         raise ParseError(f"a constant cannot have the shape {shape}")
     if shape.is_sparse:
         return _read_sparse(text, shape)
@@ -72,7 +73,7 @@ def _braces_fit(text: str, dimensions: tuple[int, ...], per_element: int) -> boo
         if len(expected) * size > len(skeleton):
             return False
         expected = b"{" + expected * size + b"}"
-    return skeleton == expected or (0 in dimensions and skeleton == b"{}")
+    return skeleton == expected
 
 
 def _written_dimensions(dimensions: tuple[int, ...]) -> tuple[int, ...]:
