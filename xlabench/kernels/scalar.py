@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from xlabench.core import ElementType
@@ -46,7 +47,10 @@ def elementwise(graph: Graph, opcode: str, attrs: Mapping[str, Any], result: Ele
     if opcode == "clamp":
         value = arithmetic(graph, "minimum", arithmetic(graph, "maximum", wide[0], wide[1]), wide[2])
     elif opcode == "reduce-precision":
-        value = graph.make(opcode, type_, *wide, data=(attrs["exponent_bits"], attrs["mantissa_bits"]))
+        # A range that is no narrower than the operand's own keeps its subnormals.
+        narrows = attrs["exponent_bits"] < ml_dtypes.finfo(args[0].type.dtype).nexp
+        exponent_bits = attrs["exponent_bits"] if narrows else np.finfo(type_.dtype).nexp
+        value = graph.make(opcode, type_, *wide, data=(exponent_bits, attrs["mantissa_bits"]))
     elif opcode in ARITHMETIC or opcode in FUNCTIONS:
         value = arithmetic(graph, opcode, *wide)
     else:

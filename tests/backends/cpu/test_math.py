@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+import xlabench as xb
+from benchmarks.accuracy import REFERENCES, unary_module, worst_ulps
+from tests.guarded import SSE2, run_guarded
+from tests.random_modules import assert_identical
+
+HOSTS = pytest.mark.parametrize("host", [None, SSE2], ids=["this", "sse2"])
+EDGES = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 88.7228, 88.723, -87.4, -103.97, -104.1, 1e-45, 3.4028235e38]
+SPREAD = np.concatenate([np.arange(0, 1 << 32, 40009).astype(np.uint32).view(np.float32), np.float32(EDGES)])
+
+
+def converted(host, x, source, target):
+    module = xb.parse(f"ENTRY e {{ x = {source}[{len(x)}] parameter(0)\n ROOT y = {target}[{len(x)}] convert(x) }}")
+    return run_guarded(module, x, host=host), xb.evaluate(module, x)
+
+
+@HOSTS
+@pytest.mark.parametrize("opcode", REFERENCES)
+def test_functions_are_within_4_ulp_over_the_whole_range(opcode, host):
+    got = np.asarray(run_guarded(unary_module(opcode, len(SPREAD)), SPREAD, host=host))
+    assert worst_ulps(opcode, SPREAD, got) <= 4
+
+
+@HOSTS
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
+@pytest.mark.parametrize("narrow", ["bf16", "f16"])
+def test_narrow_floats_convert_exactly_and_ties_go_to_even(narrow, host):
+    every = np.arange(1 << 16, dtype=np.uint16).view(xb.Shape.parse(f"{narrow}[]").element_type.dtype)
+    assert_identical(*converted(host, every, narrow, "f32"))
+    with np.errstate(all="ignore"):
+        ties = every[:-1].astype(np.float32) / 2 + every[1:].astype(np.float32) / 2
+    assert_identical(*converted(host, np.concatenate([ties, SPREAD]), "f32", narrow))
+
+
+@HOSTS
+def test_f64_to_f16_rounds_once(host):
+    got, _ = converted(host, np.array([1 + 2**-11 + 2**-40, 1 + 3 * 2**-11 - 2**-40]), "f64", "f16")
+    assert list(np.asarray(got)) == [1 + 2**-10, 1 + 2**-10]
+
+
+@pytest.mark.parametrize("target", ["s8", "u8", "s32", "u32", "s64", "u64", "pred"])
+def test_floats_saturate_on_the_way_to_integers(target):
+    assert_identical(*converted(None, SPREAD, "f32", target))
+
+
+@pytest.mark.parametrize(
+    ("type_", "exponent", "mantissa"), [("f16", 5, 10), ("f16", 4, 3), ("f32", 5, 0), ("f32", 8, 7)]
+)
+def test_reduce_precision(type_, exponent, mantissa):
+    shape = f"{type_}[{len(SPREAD)}]"
+    attributes = f"exponent_bits={exponent}, mantissa_bits={mantissa}"
+    module = xb.parse(f"ENTRY e {{ x = {shape} parameter(0)\n ROOT y = {shape} reduce-precision(x), {attributes} }}")
+    x = np.where(np.isnan(SPREAD), 0, SPREAD)
+    assert_identical(xb.compile(module)(x), xb.evaluate(module, x))
