@@ -40,7 +40,7 @@ class _Guarded(CpuExecutable):
                 cells[buffer.group].inside[: value.size] = value
         read_only = {b.group: cells[b.group].inside.copy() for b in plan.buffers if b.kind in ("argument", "constant")}
 
-        program = Program(plan, self._kernels, self._pool, lambda buffer: (-1, cells[buffer.group].address))
+        program = Program(plan, self._code, self._pool, lambda buffer: (-1, cells[buffer.group].address))
         self._run(program, (self._arena_allocator(program)(),), self._defaults)
 
         for group, cell in cells.items():

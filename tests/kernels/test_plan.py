@@ -6,6 +6,7 @@ import pytest
 import xlabench as xb
 from tests.guarded import run_guarded
 from tests.kernels.aliasing_programs import aliasing_program
+from xlabench.backends.cpu.runtime import small_loops
 from xlabench.kernels.plan import Copy, Loop, build_plan, walk
 
 
@@ -133,3 +134,12 @@ def test_buffers_that_live_together_never_overlap(seed):
             assert a.offset + a.size <= b.offset or b.offset + b.size <= a.offset
     assert all(buffer.offset + buffer.size <= buffer.allocation.size for buffer in memory.buffers)
     assert memory.peak_bytes <= memory.total_bytes
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_loops_that_run_as_one_function_agree_with_the_evaluator(seed, monkeypatch):
+    monkeypatch.setattr(small_loops, "_FEWEST_LAUNCHES", 0)
+    module, arguments = aliasing_program(seed, side=3 + seed % 9)
+    expected = xb.evaluate(module, *arguments)
+    assert run_guarded(module, *arguments) == expected
+    assert xb.compile(module, passes=[])(*arguments) == expected

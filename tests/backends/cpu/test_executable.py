@@ -227,7 +227,7 @@ def test_only_what_changed_is_compiled_again(monkeypatch):
 def test_code_is_freed_once_neither_the_cache_nor_an_executable_has_it(monkeypatch):
     monkeypatch.setattr(compilation, "CACHE", compilation.KernelCache(1))
     executable = doubling(3)
-    (code,) = [weakref.ref(loaded.library) for loaded in executable._kernels.values()]
+    (code,) = [weakref.ref(loaded.library) for loaded in executable._code.kernels.values()]
     doubling(5)
     assert np.array_equal(executable(square(3)), 2 * square(3))
     del executable
@@ -248,3 +248,19 @@ def test_the_source_is_there_for_each_kernel():
     executable = doubling(16)
     assert list(executable.sources) == [executable.module.entry.root.path]
     assert "fadd" in executable.source
+
+
+@pytest.mark.parametrize("direction", ["LT", "NE"])
+def test_a_long_small_loop_is_one_function_that_keeps_to_the_limit(direction):
+    @xb.computation("s32[7]")
+    def count_up(x):
+        def goes_on(state):
+            return hlo.compare(state[0], 5_000_000, direction=direction)
+
+        return hlo.while_(goes_on, lambda state: (state[0] + 1, state[1] + x), (0, x))[1]
+
+    executable = xb.compile(count_up)
+    assert "small_loop" in executable.source
+    assert executable(np.arange(7), max_loop_iterations=5_000_000) == xb.Literal.of(np.int32(np.arange(7) * 5_000_001))
+    with pytest.raises(xb.Error, match="max_loop_iterations=4999999"):
+        executable(np.arange(7), max_loop_iterations=4_999_999)

@@ -65,6 +65,11 @@ class Launch:
     outputs: list[View]
     scratch: Buffer | None = None
 
+    @property
+    def buffers(self) -> list[Buffer]:
+        """In the order that a kernel takes them."""
+        return [view.buffer for view in self.inputs + self.outputs] + ([self.scratch] if self.scratch else [])
+
 
 @dataclass(eq=False, slots=True)
 class Copy:

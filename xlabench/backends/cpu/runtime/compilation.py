@@ -9,8 +9,9 @@ from typing import NamedTuple, TypeAlias
 
 from xlabench.backends.cpu.generate import generate
 from xlabench.backends.cpu.host import Host
-from xlabench.backends.cpu.kernel import Kernel
-from xlabench.backends.cpu.runtime import jit
+from xlabench.backends.cpu.kernel import Kernel, Stage
+from xlabench.backends.cpu.runtime import jit, small_loops
+from xlabench.kernels.plan import Launch, Loop, Plan
 from xlabench.kernels.task import Task
 
 _Key: TypeAlias = tuple[str, Host, int]
@@ -19,6 +20,16 @@ _Key: TypeAlias = tuple[str, Host, int]
 class LoadedKernel(NamedTuple):
     kernel: Kernel
     library: jit.Library
+
+
+class Code(NamedTuple):
+    """All the code of a plan. A kernel that needs a function which this process lacks is left out."""
+
+    kernels: dict[str, LoadedKernel]
+    small_loops: dict[Loop, small_loops.SmallLoop]
+
+    def of(self, launch: Launch) -> LoadedKernel | None:
+        return self.kernels.get(launch.task.key) if launch.task else None
 
 
 class KernelCache:
@@ -64,9 +75,8 @@ class Compilation:
 
     def request(self, task: Task) -> int | None:
         """Start on a task's kernel. Gives its scratch bytes, or None where there is no kernel."""
-        if loaded := CACHE.get((task.key, self._host, self._threads)):
-            self._loaded[task.key] = loaded
-            return loaded.kernel.scratch_bytes
+        if self._is_cached(task.key):
+            return self._loaded[task.key].kernel.scratch_bytes
         kernel = generate(task, self._host, self._threads)
         if kernel is None:
             return None
@@ -76,8 +86,23 @@ class Compilation:
         self._pending[task.key] = kernel, self._start(kernel.source)
         return kernel.scratch_bytes
 
-    def finish(self) -> dict[str, LoadedKernel]:
-        """The kernels by their tasks' keys, without those that need a function which this process lacks."""
+    def finish(self, plan: Plan) -> Code:
+        kernels = {key: each.kernel for key, each in self._loaded.items()} | {k: v[0] for k, v in self._pending.items()}
+        loops = {merged.loop: merged for merged in small_loops.small_loops(plan, kernels)}
+        for merged in loops.values():
+            if not self._is_cached(merged.key) and merged.key not in self._pending:
+                module = jit.parse_inlined(merged.sources, small_loops.SYMBOL)
+                image = self._workers.submit(jit.emit, module, self._host, optimize=True)
+                self._pending[merged.key] = Kernel(merged.sources[0], (Stage(small_loops.SYMBOL, 1),)), image
+        self._link()
+        return Code(self._loaded, {loop: merged for loop, merged in loops.items() if merged.key in self._loaded})
+
+    def _is_cached(self, key: str) -> bool:
+        if loaded := CACHE.get((key, self._host, self._threads)):
+            self._loaded[key] = loaded
+        return loaded is not None
+
+    def _link(self) -> None:
         for symbol, image in self._pending_routines.items():
             try:
                 _routines.setdefault((self._host, symbol), jit.Library(image.result(), [symbol], {}))
@@ -92,7 +117,6 @@ class Compilation:
                 continue
             self._loaded[key] = LoadedKernel(kernel, library)
             CACHE.put((key, self._host, self._threads), self._loaded[key])
-        return self._loaded
 
     def _start(self, source: str) -> Future[bytes]:
         return self._workers.submit(jit.emit, jit.parse(source), self._host)

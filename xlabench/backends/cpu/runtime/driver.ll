@@ -41,6 +41,7 @@ dispatch:
     i64 $ENTER, label %enter
     i64 $TEST, label %test
     i64 $COUNT, label %count
+    i64 $BURST, label %burst
     i64 $JUMP, label %jump
     i64 $JUMP_IF_EVEN, label %even
     i64 $SWITCH, label %switch
@@ -137,6 +138,22 @@ iterate:
 pause:
   %paused = sub i64 0, %b
   ret i64 %paused
+burst:
+  %price.at = getelementptr %record, ptr %pc, i64 0, i32 4
+  %price = load i64, ptr %price.at
+  %tank = load i64, ptr %fuel
+  %allowed = udiv i64 %tank, %price
+  %from = load i64, ptr %word
+  %reach = add i64 %from, %allowed
+  %stop = call i64 @llvm.umin.i64(i64 %reach, i64 %limit)
+  %loop.buffers = getelementptr i64, ptr %state, i64 %c
+  call void %b.pointer(ptr %loop.buffers, ptr %word, i64 %stop)
+  %to = load i64, ptr %word
+  %ran = sub i64 %to, %from
+  %spent = mul i64 %ran, %price
+  %left = sub i64 %tank, %spent
+  store i64 %left, ptr %fuel
+  br label %next
 even:
   %trips = load i64, ptr %word
   %is.odd = trunc i64 %trips to i1

@@ -53,7 +53,7 @@ class CpuExecutable(Executable):
             compilation = Compilation(host or this_host(), self._pool.threads, workers)
             self.plan = plan = build_plan(module, compilation.request, donate)
             self._run_native = native().run
-            self._kernels = compilation.finish()
+            self._code = compilation.finish(plan)
         finally:
             workers.shutdown(wait=False, cancel_futures=True)
 
@@ -68,7 +68,7 @@ class CpuExecutable(Executable):
         self._purpose = f"running {module.name}"
         if self._needed_bytes > _ADDRESS_SPACE:
             check_fits(self._needed_bytes, self._purpose)
-        self._program = Program(plan, self._kernels, self._pool, self._locate)
+        self._program = Program(plan, self._code, self._pool, self._locate)
         self._new_arena = self._arena_allocator(self._program)
 
     def __call__(self, *arguments: Any, **options: Any) -> Literal:
@@ -84,20 +84,18 @@ class CpuExecutable(Executable):
 
     @cached_property
     def fallbacks(self) -> tuple[Instruction, ...]:
-        return tuple(dict.fromkeys(step.instruction for step in self.plan.launches if self._is_fallback(step)))
+        return tuple(dict.fromkeys(step.instruction for step in self.plan.launches if not self._code.of(step)))
 
     @cached_property
     def sources(self) -> Mapping[str, str]:
         texts: dict[str, dict[str, None]] = {}
         for launch in self.plan.launches:
-            if launch.task and not self._is_fallback(launch):
-                kernel = self._kernels[launch.task.key].kernel
-                parts = [kernel.source, *(routine.source for routine in kernel.routines)]
+            if loaded := self._code.of(launch):
+                parts = [loaded.kernel.source, *(routine.source for routine in loaded.kernel.routines)]
                 texts.setdefault(launch.instruction.path, {}).update(dict.fromkeys(parts))
+        for loop, merged in self._code.small_loops.items():
+            texts.setdefault(loop.instruction.path, {})[merged.sources[0]] = None
         return {path: "\n".join(parts) for path, parts in texts.items()}
-
-    def _is_fallback(self, launch: Launch) -> bool:
-        return launch.task is None or launch.task.key not in self._kernels
 
     def _locate(self, buffer: Buffer) -> Place:
         constant = buffer.allocation.value
@@ -140,7 +138,7 @@ class CpuExecutable(Executable):
 
     @cached_property
     def _timed_program(self) -> Program:
-        return Program(self.plan, self._kernels, self._pool, self._locate, timed=True)
+        return Program(self.plan, self._code, self._pool, self._locate, timed=True)
 
     def _sample_kernels(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> list[Sample]:
         program = self._timed_program
@@ -150,7 +148,7 @@ class CpuExecutable(Executable):
         self._run(program, arrays, self._chosen(options))
         words, tick = state.tolist(), native().seconds_per_tick()
         return [
-            Sample.of(step, words[at] * tick, words[at + 1], isinstance(step, Launch) and self._is_fallback(step))
+            Sample.of(step, words[at] * tick, words[at + 1], isinstance(step, Launch) and not self._code.of(step))
             for step, at in program.sums.items()
         ]
 

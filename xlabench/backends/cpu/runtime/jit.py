@@ -7,7 +7,7 @@ import functools
 import itertools
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from llvmlite import binding
@@ -50,13 +50,29 @@ def parse(source: str) -> Parsed:
     return module
 
 
-def emit(module: Parsed, host: Host) -> bytes:
+def parse_inlined(sources: Sequence[str], symbol: str) -> Parsed:
+    """Several modules as one, in which all else is marked for inlining into one function."""
+    context = binding.create_context()
+    module, *others = (binding.parse_assembly(source, context) for source in sources)
+    for other in others:
+        module.link_in(other)
+    for function in module.functions:
+        if not function.is_declaration and function.name != symbol:
+            function.linkage = "internal"
+            function.add_function_attribute("alwaysinline")
+    module.verify()
+    return module
+
+
+def emit(module: Parsed, host: Host, *, optimize: bool = False) -> bytes:
     """The object file. Other threads may run Python or compile meanwhile."""
     try:
         machine = _idle_machines[host].pop()
     except IndexError:
         machine = _target_machine(host)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    if optimize:
+        _optimize(module, machine)
     # llvmlite's own method holds one lock for the whole process, which separate contexts and machines do not need.
     locked = ffi.lib.LLVMPY_TargetMachineEmitToMemory
     with ffi.OutputString() as message:
@@ -72,6 +88,15 @@ def emit(module: Parsed, host: Host) -> bytes:
 
 def load(source: str, host: Host, exports: Iterable[str], imports: Mapping[str, int]) -> Library:
     return Library(emit(parse(source), host), exports, imports)
+
+
+def _optimize(module: Parsed, machine: Any) -> None:
+    """Inlines, and then keeps in registers what the inlined functions passed each other through memory."""
+    passes = binding.create_new_module_pass_manager()
+    cleanup = ("sroa", "sccp", "simplify_cfg", "instruction_combine")
+    for name in ("always_inliner", *cleanup * 3, "global_dead_code_eliminate"):
+        getattr(passes, f"add_{name}_pass")()
+    passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
 
 
 @functools.cache

@@ -41,6 +41,8 @@ class Operation(enum.IntEnum):
     """If the predicate whose address is word c holds, count an iteration in a, spend d fuel and go to record b."""
     COUNT = enum.auto()
     """The same, while there have been fewer than c iterations."""
+    BURST = enum.auto()
+    """Let the small loop b, on the buffers at c, run as many iterations as the fuel and the limit allow."""
     JUMP = enum.auto()
     JUMP_IF_EVEN = enum.auto()
     SWITCH = enum.auto()

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
-from xlabench.backends.cpu.runtime.compilation import LoadedKernel
+from xlabench.backends.cpu.runtime.compilation import Code
 from xlabench.backends.cpu.runtime.native import COPY_ITEM_BYTES, Operation, native
+from xlabench.backends.cpu.runtime.small_loops import SYMBOL
 from xlabench.backends.cpu.runtime.threads import ThreadPool
 from xlabench.core import Array
 from xlabench.kernels.plan import Branch, Buffer, Copy, Launch, Loop, Plan, Step, walk
@@ -26,13 +27,13 @@ class Program:
     def __init__(
         self,
         plan: Plan,
-        kernels: Mapping[str, LoadedKernel],
+        code: Code,
         pool: ThreadPool,
         locate: Callable[[Buffer], Place],
         *,
         timed: bool = False,
     ) -> None:
-        self._kernels, self._pool, self._is_timed = kernels, pool, timed
+        self._code, self._pool, self._is_timed = code, pool, timed
         self._records = [[Operation.BIND, 0, 0, 0, 0]]
         self._table: list[Buffer | int] = []
         self._data: list[Array] = []
@@ -75,9 +76,8 @@ class Program:
                 self._copy(step, self._copy_table(step))
 
     def _launch(self, launch: Launch) -> None:
-        buffers = [view.buffer for view in launch.inputs + launch.outputs]
-        position = self._entries([*buffers, launch.scratch] if launch.scratch else buffers)
-        if loaded := self._kernels.get(launch.task.key) if launch.task else None:
+        position = self._entries(launch.buffers)
+        if loaded := self._code.of(launch):
             for symbol, items in loaded.kernel.stages:
                 self._stage(loaded.library[symbol], position, items, is_shared=items > 1)
         else:
@@ -108,6 +108,9 @@ class Program:
             if isinstance(step, Copy) and step.may_swap:
                 swaps.append((step, self._records[self._add(Operation.SWAP, self._copy_table(step))]))
         self._records[enter][2] = len(self._records)
+        if (merged := self._code.small_loops.get(loop)) and not self._is_timed:
+            function = self._code.kernels[merged.key].library[SYMBOL]
+            self._add(Operation.BURST, counter, function, self._entries(merged.buffers), _cost(loop))
         if loop.trips is None:
             self._assemble(loop.condition)
             test = self._add(Operation.TEST, counter, enter + 1, self._entries([loop.predicate]), _cost(loop))
@@ -164,6 +167,10 @@ def _whole_lines(words: int) -> int:
 
 def _cost(loop: Loop) -> int:
     """A rough guess at an iteration's nanoseconds. Inner loops spend their own fuel as well."""
-    launches = [step for step in walk(loop.condition + loop.body) if isinstance(step, Launch | Copy)]
-    sizes = [s.size if isinstance(s, Copy) else sum([view.size for view in s.inputs + s.outputs]) for s in launches]
-    return 5 + sum([5 + size // 16 for size in sizes])
+    cost = 5
+    for step in walk(loop.condition + loop.body):
+        if isinstance(step, Launch):
+            cost += 5 + sum([view.size for view in step.inputs + step.outputs]) // 16
+        elif isinstance(step, Copy):
+            cost += 5 + step.size // 8
+    return cost
