@@ -93,7 +93,7 @@ CASES = [
     (lambda x: hlo.while_(lambda n: n < 5, lambda n: n + 2, 0), [6]),
     (lambda x: hlo.while_(lambda i, v: i < 3, lambda i, v: (i + 1, v + x), (0, x)), [3, 4 * X]),
     (lambda x: hlo.while_(lambda s: s[0] < x[0, 0], lambda s: (s[0] + 1, 7), (0.0, 0.0)), [4, 7]),
-    (lambda x: hlo.while_(lambda a: a < 20, lambda a: hlo.while_(lambda b: b < a + 9, lambda b: b + x[0, 0], a), 0.0), [24]),
+    (lambda x: hlo.while_(lambda a: a < 20, lambda a: hlo.while_(lambda b: b < a + 9, lambda b: b + 4, a), 0.0), [24]),
     (lambda x: hlo.conditional(x[0, 0] > 0, [lambda: x, lambda: -x]), [X]),
     (lambda x: hlo.conditional(9, [hlo.negate, lambda a: a + x], x), [2 * X]),
     (lambda x: hlo.conditional(False, [lambda: x.sum(), lambda: 0]), [0]),

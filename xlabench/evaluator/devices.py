@@ -70,7 +70,8 @@ class Network:
             for thread in threads:
                 thread.start()
             for thread in threads:
-                thread.join()
+                while thread.is_alive():
+                    thread.join(0.05)  # A wait with no end cannot be interrupted on every system.
         except BaseException as error:
             self._stop(error)
             raise

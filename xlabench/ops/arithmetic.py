@@ -56,7 +56,8 @@ def round_half_away(x: Array) -> Any:
 
 def logistic(x: Array) -> Any:
     if x.dtype.kind == "c":
-        return 1 / (1 + np.exp(-x))
+        small = np.exp(np.where(x.real < 0, x, -x))
+        return np.where(x.real < 0, small, 1) / (1 + small)
     small = np.exp(-np.abs(x))
     return np.maximum(small, x >= 0) / (1 + small)
 
@@ -67,13 +68,23 @@ def erf(x: Array) -> Any:
     return scipy.special.erf(x)
 
 
+def expm1(x: Array) -> Any:
+    result = np.expm1(x)
+    return np.where(x.imag == 0, make_complex(result.real, x.imag), result) if x.dtype.kind == "c" else result
+
+
+def rsqrt(x: Array) -> Any:
+    result = 1 / np.sqrt(x)
+    return np.where(np.isinf(x), 0, result) if x.dtype.kind == "c" else result
+
+
 def log1p(x: Array) -> Any:
     if x.dtype.kind != "c":
         return np.log1p(x)
     # NumPy adds 1 first, which loses a small real part.
     a, b = x.real, x.imag
     near_zero = make_complex(np.log1p(a * (a + 2) + b * b) / 2, np.arctan2(b, a + 1))
-    return np.where(np.abs(x) < 0.5, near_zero, np.log(x + 1))
+    return np.where(np.abs(x) < 0.5, near_zero, np.log(make_complex(a + 1, b)))
 
 
 def cbrt(x: Array) -> Any:

@@ -19,7 +19,7 @@ from xlabench.ops.checks import (
     scalars_of,
 )
 from xlabench.ops.combining import combine_at
-from xlabench.ops.numeric import convert, pack, widen
+from xlabench.ops.numeric import bits_of, convert, pack, widen
 from xlabench.ops.record import Site, Trait, op
 
 
@@ -181,7 +181,8 @@ def _gather(site: Site, x: Array, indices: Array) -> Array:
     batching = dict(zip(site["operand_batching_dims"], site["start_indices_batching_dims"]))
     starts = _starts(indices, site["index_vector_dim"], site["start_index_map"], batching)
     batch = [n for d, n in enumerate(site.shape.dimensions) if d not in offset_dims]
-    windows = np.lib.stride_tricks.sliding_window_view(x, sizes)
+    # NumPy cannot take windows of every narrow type, but it can of their bits.
+    windows = np.lib.stride_tricks.sliding_window_view(bits_of(x) if x.itemsize <= 2 else x, sizes).view(x.dtype)
     slices = windows[tuple(np.clip(starts.get(d, 0), 0, n - sizes[d]) for d, n in enumerate(x.shape))]
     kept = [site.shape.dimensions[d] for d in offset_dims]
     slices = np.broadcast_to(slices, (*batch, *sizes)).reshape(*batch, *kept, 1)[..., 0]
