@@ -74,6 +74,17 @@ def test_an_insertion_changes_only_its_user():
     assert xb.diff(shuffled_names(after, 2), MODULE).summary == "1 removed, 1 changed"
 
 
+def test_renamed_instructions_are_followed_past_copies_and_new_opcodes():
+    before = xb.parse("""ENTRY main {
+        x = f32[4,4]{0,1} parameter(0)
+        t = f32[4,4] transpose(x), dimensions={1,0}
+        a = f32[4,4] add(t, x)
+        u = f32[4,4] transpose(a), dimensions={1,0}
+        ROOT r = f32[4,4]{0,1} negate(u) }""")
+    diff = xb.diff(before, shuffled_names(xb.passes.LayoutAssignment()(before), 0))
+    assert ([each.opcode for each in diff.added], diff.removed) == (["copy"], ())
+
+
 def test_a_merged_twin_is_removed():
     diff = xb.diff(MODULE, CSE()(MODULE))
     assert [each.name for each in diff.removed] == ["t.2"]

@@ -8,9 +8,9 @@ import xlabench as xb
 from tests.layout_checks import assert_layouts_agree, copied_bytes, with_opcode
 from tests.random_modules import assert_close, random_arguments, random_module
 from xlabench.ir import verify
-from xlabench.passes import CallInliner
 from xlabench.passes.cudnn import CudnnBatchNormRewriter, CudnnConvolutionRewriter
 from xlabench.passes.layout import LayoutAssignment
+from xlabench.passes.pipeline import default_passes
 
 WORKLOADS = Path(__file__).parents[2] / "benchmarks" / "workloads"
 
@@ -95,12 +95,15 @@ def test_what_cudnn_cannot_take_is_left_alone(kind, batch):
     assert CudnnConvolutionRewriter()(module) is module
 
 
-def test_a_pin_and_control_edges_go_to_the_replacement():
+def test_a_pin_control_edges_and_annotations_go_to_the_replacement():
     attributes = "window={size=1}, dim_labels=b0f_0io->b0f, control-predecessors={r}"
+    attributes += ", operand_precision={highest,highest}, sharding={replicated}"
     module = convolution("f32[2,4,2]", "f32[1,2,2]", "f32[2,4,2]", attributes, "r = f32[1,2,2] negate(w)")
     result = rewrite(CudnnConvolutionRewriter(), module.with_layouts({"conv": "{0,1,2}"}))
     assert result["cudnn-conv"].node.control == ("r",)
-    assert result.entry.root.node.pinned
+    assert result["cudnn-conv"].attributes["operand_precision"] == "{highest,highest}"
+    assert result["conv"].attributes["sharding"] == "{replicated}"
+    assert (result["conv"].opcode, result["conv"].node.pinned) == ("get-tuple-element", True)
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -167,7 +170,7 @@ def test_the_training_call_gives_the_inverse_deviation_and_the_backward_call_tak
     arguments = random_arguments(module)
     inverse = xb.trace(module, *arguments)["cudnn-norm"].leaves()[2]
     np.testing.assert_allclose(inverse, (arguments[0].var((0, 2)) + 0.125) ** -0.5, rtol=1e-5)
-    assert CudnnBatchNormRewriter()(batch_norm("Backward"))["cudnn-norm"].operands[3].opcode == "rsqrt"
+    assert CudnnBatchNormRewriter()(batch_norm("Backward"))["norm"].operands[3].opcode == "rsqrt"
 
 
 @pytest.mark.parametrize("epsilon", ["0.001", "1e-05", "0.3", "0.007"])
@@ -178,7 +181,8 @@ def test_a_variance_of_zero_does_not_come_back_negative(epsilon):
 
 
 def test_resnet_copies_less_in_nhwc_and_each_copy_is_explained():
-    module = CudnnConvolutionRewriter()(CallInliner()(xb.load(WORKLOADS / "resnet_train.hlo")))
+    passes = default_passes("gpu")
+    module = xb.optimize(xb.load(WORKLOADS / "resnet_train.hlo"), passes[: passes.index(LayoutAssignment("gpu"))])
     assert routines(module) == ["convBackwardFilter"] * 2 + ["convBackwardInput"] + ["convForward"] * 2
     nchw, nhwc = (LayoutAssignment("gpu", order)(module) for order in ("NCHW", "NHWC"))
     filter_bytes, input_bytes = (module[name].shape.byte_size for name in ("filters_0_.1", "x.1"))

@@ -82,6 +82,13 @@ def test_one_copy_serves_every_user():
     assert module.entry.root.name == "out"
 
 
+def test_two_layouts_that_meet_at_every_step_cost_one_copy():
+    draw = random.Random(0)
+    lines = ["v0 = f32[4,6] parameter(0)", "w = f32[4,6]{0,1} parameter(1)"]
+    lines += [f"v{i + 1} = f32[4,6] add(v{i}, {draw.choice(['v0', 'w'])})" for i in range(3000)]
+    assert copied(assign(entry("\n".join(lines)), run=False)) == ["w"]
+
+
 def test_a_conflict_moves_along_a_long_chain():
     lines = ["a = f32[4,6]{0,1} parameter(0)", "b = f32[4,6] parameter(1)", "v0 = f32[4,6] negate(a)"]
     lines += [f"v{i + 1} = f32[4,6] add(v{i}, v{max(i - 1, 0)})" for i in range(300)]

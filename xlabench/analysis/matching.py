@@ -8,12 +8,14 @@ from typing import TypeVar
 from xlabench.ir import Body, Module, Node
 
 _T = TypeVar("_T")
+# Among the users of the same operands, how many to search for one of the same opcode.
+_LOOKAHEAD = 8
 
 Place = tuple[str, str]
 """A computation's name and an instruction's."""
 
 
-def unique_pairs(left: Iterable[tuple[Hashable, _T]], right: Iterable[tuple[Hashable, _T]]) -> Iterator[tuple[_T, _T]]:
+def _unique_pairs(left: Iterable[tuple[Hashable, _T]], right: Iterable[tuple[Hashable, _T]]) -> Iterator[tuple[_T, _T]]:
     """The items whose key occurs once on each side. A key of None matches nothing."""
     groups = _grouped(right)
     for key, items in _grouped(left).items():
@@ -143,7 +145,7 @@ class _BodyMatching:
     def run(self) -> dict[str, str]:
         old, new = self.old, self.new
         self._pair_all((n.name, n.name) for n in old.nodes if new.by_name.get(n.name) is n)
-        anchors = list(unique_pairs(*self._unpaired_values()))
+        anchors = list(_unique_pairs(*self._unpaired_values()))
         alike = self.old_values[old.root] == self.new_values[new.root] and len(old.nodes) == len(new.nodes)
         if alike and not self.pairs:
             self._pair_trees([(old.root, new.root)])
@@ -153,12 +155,12 @@ class _BodyMatching:
             self._pair_by_name(sure=bool(telling or self.pairs))
         self._pair_trees(anchors[::-1])
         if any(node.origin for node in (*old.nodes, *new.nodes)):
-            self._pair_all(unique_pairs(*self._unpaired(_provenance)))
+            self._pair_all(_unique_pairs(*self._unpaired(_provenance)))
         if _likeness(old[old.root]) == _likeness(new[new.root]):
             self._pair(old.root, new.root)
         self._spread(list(self.pairs))
         self._pair_trees(list(_ordered_pairs(*self._unpaired_values()))[::-1])
-        self._spread(self._pair_all(unique_pairs(*self._unpaired(lambda _, node: _metadata(node)))))
+        self._spread(self._pair_all(_unique_pairs(*self._unpaired(lambda _, node: _metadata(node)))))
         self._pair_all((a.name, b.name) for a, b in zip(old.parameters, new.parameters))
         self._pair_replacements()
         return self.pairs
@@ -211,12 +213,35 @@ class _BodyMatching:
             )
             if users := [(_likeness(old[x]), x) for x in old.users[a] if x not in self.pairs]:
                 others = [(_likeness(new[y]), y) for y in new.users[b] if y not in self.taken]
-                stack += self._pair_all(unique_pairs(users, others))
+                stack += self._pair_all(_unique_pairs(users, others))
 
     def _pair_replacements(self) -> None:
-        """Pair what has the same operands and size in both, though its opcode changed."""
-        old = [n for n in self.old.nodes if n.name not in self.pairs and n.operands and not n.callees]
-        new = [n for n in self.new.nodes if n.name not in self.taken and n.operands and not n.callees]
-        left = [((n.shape.dimensions, *map(self.pairs.get, n.operands)), n.name) for n in old]
-        right = [((n.shape.dimensions, *n.operands), n.name) for n in new]
-        self._spread(self._pair_all(unique_pairs(left, right)))
+        """In program order, pair what has the same size and, copies aside, the same operands, whatever its opcode."""
+        old_sources, new_sources = _copied(self.old), _copied(self.new)
+        candidates = _grouped(
+            ((node.shape.dimensions, *(new_sources[name] for name in node.operands)), node)
+            for node in reversed(self.new.nodes)
+            if node.name not in self.taken and _is_replaceable(node)
+        )
+        paired = []
+        for node in self.old.nodes:
+            if node.name not in self.pairs and _is_replaceable(node):
+                key = node.shape.dimensions, *(self.pairs.get(old_sources[name]) for name in node.operands)
+                if others := candidates.get(key):
+                    next_few = range(len(others) - 1, max(len(others) - _LOOKAHEAD, 0) - 1, -1)
+                    best = next((i for i in next_few if others[i].opcode == node.opcode), -1)
+                    paired += self._pair_all([(node.name, others.pop(best).name)])
+        self._spread(paired)
+
+
+def _is_replaceable(node: Node) -> bool:
+    """A call or a fusion is not: what stands in its place has moved there."""
+    return bool(node.operands) and node.opcode not in ("call", "fusion", "copy")
+
+
+def _copied(body: Body) -> dict[str, str]:
+    """Each instruction, or the one that it is a copy of."""
+    sources: dict[str, str] = {}
+    for node in body.nodes:
+        sources[node.name] = sources[node.operands[0]] if node.opcode == "copy" else node.name
+    return sources

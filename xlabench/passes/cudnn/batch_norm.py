@@ -4,7 +4,8 @@ from xlabench.core import ElementType, Literal, Shape
 from xlabench.ir import Editor, ModuleEditor, Node
 from xlabench.ops.custom import cudnn
 from xlabench.passes.base import Pass
-from xlabench.passes.cudnn.calls import add_call, can_call, element, substitute
+from xlabench.passes.cudnn.calls import add_call, can_call, element
+from xlabench.passes.layout.renaming import take_name
 
 _ROUTINES = {
     "batch-norm-inference": cudnn.BATCH_NORM_INFERENCE,
@@ -55,7 +56,7 @@ class _Rewrite:
                 parts[2] = self._variance(parts[2])
             parts = [self._converted(part, each.element_type) for part, each in zip(parts, node.shape.elements)]
             result = editor.add("tuple", parts, parents=[node], shape=node.shape)
-        substitute(editor, node, result)
+        take_name(editor, node, result)
 
     def _variance(self, inverse: Node) -> Node:
         shifted = self._add("divide", self._filled(1), self._add("multiply", inverse, inverse))

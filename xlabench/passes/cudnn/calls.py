@@ -17,13 +17,9 @@ def add_call(editor: Editor, node: Node, target: str, operands: Sequence[Node], 
     """A call that does an instruction's work, named after it and ordered after its control predecessors."""
     attrs = {"custom_call_target": target, **attrs}
     call = editor.add("custom-call", operands, attrs, parents=[node], shape=shape, name=f"cudnn-{node.name}")
-    return editor.update(call.name, control=node.control)
+    kept = tuple(pair for pair in node.extras if pair[0] in ("metadata", "operand_precision", "frontend_attributes"))
+    return editor.update(call.name, control=node.control, extras=kept)
 
 
 def element(editor: Editor, call: Node, index: int) -> Node:
     return editor.add("get-tuple-element", [call], {"index": index}, parents=[call])
-
-
-def substitute(editor: Editor, node: Node, result: Node) -> None:
-    """Put a result in an instruction's place, with its pin."""
-    editor.replace(editor.update(node.name, control=()), editor.update(result.name, pinned=node.pinned))

@@ -1,11 +1,14 @@
 """The chain of constraints that gave each buffer its layout, in words."""
 
+import functools
 from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from xlabench.analysis.why import LINK, MEETS
+from xlabench.core import Layout
 from xlabench.passes.layout.network import Buffer, Network
+from xlabench.passes.layout.orders import Order
 
 # A longer chain keeps its first link and its last ones.
 _LAST_LINKS = 4
@@ -34,7 +37,7 @@ class Explainer:
         links: list[str] = []
         at: Buffer | None = buffer
         while at and at is not first and len(links) < _LAST_LINKS:
-            links.append(f"{at.label} has {at.layout}")
+            links.append(f"{at.label} has {_order_text(at.order)}")
             at = self._causes[at].previous
         if skipped := distance - len(links):
             links.append(f"{skipped:,} more array{'s follow' if skipped > 1 else ' follows'} it")
@@ -71,6 +74,11 @@ class Explainer:
                 if other not in causes:
                     causes[other] = _Cause(causes[end].first, end, causes[end].distance + 1)
                     queue.append(other)
+
+
+@functools.lru_cache(maxsize=1024)
+def _order_text(order: Order) -> str:
+    return str(Layout(order))
 
 
 def _first_link(buffer: Buffer) -> str:

@@ -9,6 +9,7 @@ from xlabench.ir import Editor, Node, Origin
 from xlabench.passes.layout.constraints import Plan
 from xlabench.passes.layout.explain import Explainer
 from xlabench.passes.layout.network import Buffer, Tree, laid_out
+from xlabench.passes.layout.renaming import take_name
 
 
 class Rewriter:
@@ -50,11 +51,7 @@ class Rewriter:
         editor, have, want = self.editor, self.plan.unpinned[node.name], self.plan.values[node.name]
         if laid_out(node.shape, want) is not node.shape:
             inner = editor.adopt(node._replace(pinned=False, origin=editor.origin(node)), at=node)
-            outer = self._convert(inner, have, want, node)
-            fields = {key: getattr(outer, key) for key in ("opcode", "shape", "operands", "attrs", "extras", "origin")}
-            editor.update(node.name, control=(), **fields)
-            if outer.name != node.name:
-                editor.remove_dead([outer.name])
+            take_name(editor, node, self._convert(inner, have, want, node))
 
     def _convert(self, node: Node, have: Tree, want: Tree, user: Node | None) -> Node:
         """An instruction's value in the wanted layouts. The user of a root is None."""

@@ -24,7 +24,7 @@ def solve(network: Network) -> None:
     written_cost = _Cut(network.links).cost if consistent else None
     if written_cost == 0:
         return
-    _flood(network.buffers)
+    _flood(network)
     cut = _Cut(network.links)
     for _ in range(_QUICK_ROUNDS):
         if not cut.improve(0):
@@ -36,18 +36,18 @@ def solve(network: Network) -> None:
             buffer.order = order
 
 
-def _flood(buffers: list[Buffer]) -> None:
-    """Spread orders along the costliest links first, and forwards before backwards."""
+def _flood(network: Network) -> None:
+    """Spread orders along the costliest links first, then forwards before backwards, then in program order."""
     decided: set[Buffer] = set()
     frontier: list[tuple[int, bool, int, Link, Buffer]] = []
-    ticket = itertools.count()
+    place = {link: i for i, link in enumerate(network.links)}
 
     def decide(buffer: Buffer) -> None:
         decided.add(buffer)
         for link in buffer.links:
             backwards = link.target is buffer
             if (link.source if backwards else link.target) not in decided:
-                heapq.heappush(frontier, (-link.cost, backwards, next(ticket), link, buffer))
+                heapq.heappush(frontier, (-link.cost, backwards, place[link], link, buffer))
 
     def spread() -> None:
         while frontier:
@@ -57,7 +57,7 @@ def _flood(buffers: list[Buffer]) -> None:
                 other.order = order
                 decide(other)
 
-    linked = [buffer for buffer in buffers if buffer.links]
+    linked = [buffer for buffer in network.buffers if buffer.links]
     for buffer in linked:
         if buffer.fixed or len(buffer.order) < 2:
             decide(buffer)
@@ -79,8 +79,8 @@ def _followers(buffer: Buffer, copied: set[Buffer], limit: int) -> Iterator[tupl
         if link.needs_copy and other is link.source and other not in copied:
             # The operand is copied anyway, so its other users could share the copy.
             copied.add(other)
-            uses = (use for use in other.links[:limit] if use.needs_copy and use.source is other)
-            yield from ((use.target, buffer.order) for use in uses if use.target.order != buffer.order)
+            for use in other.links[: max(limit, 0)]:  # Any other link gives no move, but counts as a visit.
+                yield (use.target, buffer.order) if use.needs_copy and use.source is other else (other, other.order)
 
 
 class _Cut:
@@ -115,7 +115,9 @@ class _Cut:
         copied: set[Buffer] = set()
         while True:
             for other, order in _followers(latest, copied, allowed - visits):
-                if other not in taken and other.can_take(order) and visits + len(other.links) <= allowed:
+                visits += 1
+                fits = visits + len(other.links) <= allowed
+                if fits and other not in taken and other.order != order and other.can_take(order):
                     visits += len(other.links)
                     heapq.heappush(frontier, (self._loss(other, order), next(ticket), other, order))
             while frontier and frontier[0][2] in taken:
