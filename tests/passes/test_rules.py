@@ -269,6 +269,7 @@ CASES = {
             f"{X}; r = slice(x), slice={{[0:2]}}",
         ),
         (f"{X}; i: s32[]; r = dynamic-slice(x, i), dynamic_slice_sizes={{2}}", None),
+        (f"{MATRIX}; {full('i', 's32[2]', 1)}; r = dynamic-slice(x, i), dynamic_slice_sizes={{2,2}}", None),
     ],
     "trivial-update": [
         (f"{X}; y: f32[9]; i: s32[]; r = dynamic-update-slice(y, x, i)", f"{X}; y: f32[9]; i: s32[]; r = f32[9] x"),

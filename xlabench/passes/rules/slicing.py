@@ -78,6 +78,8 @@ def slice_of_pad(x: Term) -> Term | None:
 def constant_dynamic_slice(x: Term) -> Term | None:
     """A dynamic slice at constant indices is a static slice at the clamped indices."""
     source, *indices = x.operands
+    if len(indices) != x.shape.rank:  # Before 2019 the starts were one vector.
+        return None
     starts = []
     for index, size, limit in zip(indices, x.dimensions, source.dimensions):
         start = index.scalar if size < limit else 0
