@@ -92,6 +92,17 @@ def test_a_users_rule_may_build_on_what_it_matched():
     np.testing.assert_array_equal(xb.evaluate(scale(DOUBLE), np.ones(4)), [3] * 4)
 
 
+def test_a_users_rule_survives_a_trip_to_a_cluster():
+    cloudpickle = pytest.importorskip("cloudpickle")
+
+    @passes.rule("multiply")
+    def first_factor(x):
+        return x.operand
+
+    returned = cloudpickle.loads(cloudpickle.dumps(first_factor))
+    assert formula(returned(DOUBLE)) == formula(xb.optimize(DOUBLE, ["first-factor"])) == "f32[4] parameter()"
+
+
 def test_a_rule_that_builds_and_gives_up_changes_nothing():
     @passes.rule("multiply")
     def hesitate(x):
@@ -120,7 +131,7 @@ def test_a_users_pass_has_a_name_and_options_and_can_be_redefined():
 
 def test_a_user_cannot_take_a_built_in_name():
     with pytest.raises(xb.Error, match="has a pass named 'cse'"):
-        type("Cse", (passes.Pass,), {})
+        type("Cse", (passes.Pass,), {"run": print})
 
 
 @pytest.mark.parametrize(
@@ -160,3 +171,11 @@ def test_layer_norm_keeps_one_mean_and_no_reshapes():
     result = xb.optimize(xb.load(WORKLOADS / "layer_norm.hlo"), ["call-inliner", "algsimp", "cse"])
     assert len(find(result, "reduce")) == 2
     assert not {"reshape", "select", "divide"} & set(opcodes(result))
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpu"])
+def test_xla_reads_every_optimized_workload(target):
+    xla = pytest.importorskip("jaxlib._hlo")
+    for path in sorted(WORKLOADS.glob("*.hlo")):
+        module = xb.optimize(xb.load(path), target=target)
+        assert xla.hlo_module_from_text(str(module)).name == module.name

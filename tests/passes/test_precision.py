@@ -82,6 +82,7 @@ def test_converter_refuses_a_type_made_from_others():
     ("text", "types"),
     [
         ("x: f32[4]; r = complex(x, x)", ("f32", "f64")),
+        ("x: f32[4]; r = c64[3] fft(x), fft_type=RFFT, fft_length={4}", ("f32", "f64")),
         ("x: c64[4]; r = abs(x)", ("c64", "c128")),
         ("x: u8[4]; n = not(x); r = compare(x, n), direction=LT, type=UNSIGNED", ("u8", "u32")),
         ("x: s32[4]; i: s32[]; r = dynamic-slice(x, i), dynamic_slice_sizes={2}", ("s32", "s64")),

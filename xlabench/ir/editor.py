@@ -203,7 +203,12 @@ class Editor:
         return self.update(name, note=note, shape=shape, **fields)
 
     def replace_operand(self, user: str, old: str, new: str) -> None:
-        self.update(user, operands=tuple([new if name == old else name for name in self.nodes[user].operands]))
+        """Touches only the two use lists concerned, which matters for a tuple of thousands."""
+        node = self.nodes[user]
+        self.nodes[user] = node._replace(operands=tuple([new if name == old else name for name in node.operands]))
+        if user in self._users[old]:
+            del self._users[old][user]
+            self._users[new][user], self._changed = None, True
 
     def replace_uses(self, old: Node, new: Node, *, except_in: Collection[str] = ()) -> None:
         """Make the root and every user of one instruction use another, bar that other itself and `except_in`."""

@@ -28,8 +28,11 @@ class Pass:
         super().__init_subclass__(**keywords)
         if abstract:
             return
+        is_empty = all(member.startswith("__") and member != "__call__" for member in cls.__dict__)
         if "name" not in cls.__dict__:
             cls.name = hyphenated(cls.__name__)
+        if is_empty:  # cloudpickle makes an empty class first, which must not displace the real one.
+            return
         # Running a notebook cell again replaces the user's earlier pass, but nothing replaces one of xlabench's.
         for other in [other for other in REGISTRY.values() if spelling(other.name) == spelling(cls.name)]:
             if other.is_built_in() and not cls.is_built_in():

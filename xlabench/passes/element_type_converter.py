@@ -54,7 +54,7 @@ class ElementTypeConverter(Pass):
 
 def _result(node: Node, old: ElementType, new: ElementType) -> Shape:
     """A complex number's type follows that of its parts."""
-    if node.opcode == "complex":
+    if node.shape.element_type.is_complex and node.shape.element_type.real is old:
         return node.shape.with_type(ElementType.C128 if new == "f64" else ElementType.C64)
     if old.is_complex and node.shape.element_type is old.real:
         return node.shape.with_type(new.real)

@@ -123,8 +123,8 @@ class Term:
             shape = op.result_shape(site)
         elif isinstance(shape, str):
             shape = Shape.parse(shape)
-        if shape.dimensions == matched.dimensions and shape.is_array and matched.is_array and opcode != "bitcast":
-            shape = matched.with_type(shape.element_type)
+        if shape.is_array and shape.compatible(matched) and opcode not in ("bitcast", "copy", "constant"):
+            shape = matched  # So the replacement keeps the layout that was written.
         parents = [editor.nodes[term.name] for term in dict.fromkeys(terms.read)]
         node = editor.add(opcode, nodes, attributes, parents=parents, shape=shape)
         terms.made.append(node.name)
@@ -150,8 +150,6 @@ class Term:
         with np.errstate(all="ignore"):
             array = np.array(value, ElementType.of(element_type or self.element_type).dtype)
         shape = Shape.array(array.dtype, array.shape)
-        if self._terms.read[0].dimensions == array.shape and array.ndim > 1:
-            shape = self._terms.read[0].shape.with_type(shape.element_type)
         return self.new("constant", shape=shape, value=Literal(shape, array))
 
     def full(self, value: Any) -> Term:
