@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from xlabench.backends.cpu.convolution.windows import Span, margins, phases, regions
 from xlabench.backends.cpu.host import Host
@@ -23,6 +24,19 @@ def plan(task: Task, host: Host, threads: int) -> Product | None:
 
 
 def _forms(site: Site) -> Iterator[Form]:
+    """A dilated input's outputs come interleaved, which is slow to write unless features are the neighbours."""
+    yield from _direct_forms(site)
+    feature = site["dim_labels"].output_feature
+    if site.shape.strides[feature] > 1 and any(dim.base_dilation > 1 for dim in site["window"]):
+        detour = _with_minor(site.shape, feature)
+        yield from (form._replace(detour=detour) for form in _direct_forms(replace(site, declared=detour)))
+
+
+def _with_minor(shape: Shape, dimension: int) -> Shape:
+    return shape.with_layout((dimension, *(d for d in shape.minor_to_major if d != dimension)))
+
+
+def _direct_forms(site: Site) -> Iterator[Form]:
     """The input read where it is, with the borders as products of their own, or from a padded copy."""
     dims: ConvDims = site["dim_labels"]
     image, kernel = site.operands
@@ -41,7 +55,7 @@ def _forms(site: Site) -> Iterator[Form]:
     grouped = dims.input_batch if site["batch_group_count"] > 1 else dims.input_feature
     layouts = [image.minor_to_major] * is_padded
     if image.strides[grouped] > 1 and max(site["batch_group_count"], site["feature_group_count"]) > 1:
-        layouts.append((grouped, *(d for d in image.minor_to_major if d != grouped)))
+        layouts.append(_with_minor(image, grouped).minor_to_major)
     pads = tuple(padding.get(d, PadDim(0, 0)) for d in range(image.rank))
     shifted = [
         [span._replace(first=span.first + pads[d].low) for span in along] for d, along in zip(dims.input_spatial, spans)

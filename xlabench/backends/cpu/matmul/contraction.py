@@ -75,8 +75,8 @@ class Lanes(Enum):
 
     COLUMNS = "columns"
     """Each element of a multiplies a vector of b, as in most products."""
-    BATCH = "batch"
-    """An axis that moves in all three arrays, as in a depthwise convolution. It takes the place of the columns."""
+    BOTH = "both"
+    """Columns that move in a too, as the features of a depthwise convolution do, or the pixels of a blur."""
     DEPTH = "depth"
     """The terms of each sum, as suits a matrix times a few vectors."""
 
@@ -95,17 +95,24 @@ class Matrices(NamedTuple):
     def of(source: Contraction, lanes: Lanes) -> Matrices:
         axes = [axis for axis in source.axes if axis.size != 1]
         kept = sorted((axis for axis in axes if axis.c), key=lambda axis: axis.c)
-        rows = [axis for axis in kept if not axis.b]
-        columns = [axis for axis in kept if axis.b and axis.a == (lanes is Lanes.BATCH)]
+        columns = _neighbours_in_a(kept) if lanes is Lanes.BOTH else [axis for axis in kept if not axis.a]
+        rows = [axis for axis in kept if not axis.b and axis not in columns]
         batch = [axis for axis in kept if axis.b and axis not in columns]
         # Packing reads b along the columns or else along the depth; failing that, a is read in its own order.
         order = "a" if run_length(columns, "b") > 1 else "b"
         depth = sorted((axis for axis in axes if not axis.c), key=lambda axis: abs(getattr(axis, order)))
         return Matrices(source, lanes, tuple(batch), tuple(rows), tuple(columns), tuple(depth))
 
-    @property
-    def fills_lanes(self) -> bool:
-        """Whether the operands lie as the lanes need."""
-        if self.lanes is Lanes.DEPTH:
-            return run_length(self.depth, "a") == run_length(self.depth, "b") == count(self.depth)
-        return self.lanes is Lanes.COLUMNS or bool(self.columns)
+
+def has_dense_sums(source: Contraction) -> bool:
+    """Whether the terms of each sum are neighbours in both operands."""
+    depth = Matrices.of(source, Lanes.DEPTH).depth
+    return run_length(depth, "a") == run_length(depth, "b") == count(depth)
+
+
+def _neighbours_in_a(axes: Sequence[Axis]) -> list[Axis]:
+    """Axes that together walk a's elements in order, up to enough for a few vectors."""
+    chosen: list[Axis] = []
+    while count(chosen) < 64 and (axis := next((x for x in axes if x.a == count(chosen)), None)):
+        chosen.append(axis)
+    return chosen

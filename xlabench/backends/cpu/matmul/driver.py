@@ -10,7 +10,7 @@ from dataclasses import dataclass, fields
 from xlabench.backends.cpu.kernel import Routine
 from xlabench.backends.cpu.llvm import I8, I64, PTR, VOID, Function, Unit, Val, const, const_vector, vector
 from xlabench.backends.cpu.matmul.micro import LOOKAHEAD
-from xlabench.backends.cpu.matmul.vectors import Vectors, entry, prefetch, runs
+from xlabench.backends.cpu.matmul.vectors import Vectors, entry, runs
 
 TABLE_SLACK = 8
 """Entries past its end that filling a table of offsets may write."""
@@ -41,9 +41,6 @@ class Job:
     tile_rows: int
     tile_columns: int
     column_step_a: int
-    prefetched_rows: int
-    """Of the result, while their tile is computed."""
-    result_bytes: int
 
     batch_a: Walk
     batch_b: Walk
@@ -206,7 +203,7 @@ class _Driver:
                 self.fill(f"batch_{array}", batch, const(I64, 1), f.address(I64, self.starts, i))
         with self.unless_held(self.row):
             self.fill("rows_a", self.row, f.binary("add", self["block_rows"], LOOKAHEAD))
-            self.fill("rows_c", self.row, self.rows)
+            self.fill("rows_c", self.row, f.binary("add", self.rows, self["strip_rows"]))
         with self.unless_held(self.column):
             self.fill("columns_b", self.column, self["block_columns"])
             self.fill("columns_c", self.column, self.columns)
@@ -253,12 +250,6 @@ class _Driver:
             variant = f.binary("add", f.select(short, const(I64, 2), 0), f.cast("zext", narrow, I64))
             packed = f.compare("ne", self["pack"], 0)
             in_place = self.moved(self.b, f.binary("add", self.start("b"), f.load(I64, self.at("columns_b", j.index))))
-            corner = f.binary("add", self.start("c"), entry(f, self.at("columns_c"), j.index))
-            with f.loop(0, self["prefetched_rows"]) as r:
-                offset = f.binary("add", corner, entry(f, self.at("rows_c", strip), r.index))
-                row = f.address(I8, self.c, f.binary("mul", offset, self["result_bytes"]))
-                for line in range(self.vectors.host.vector_bytes // 16):
-                    prefetch(f, f.address(I8, row, 64 * line), writes=True)
             self.call(
                 entry(f, f.address(I64, self.job, _FIELDS.index("multiply")), variant),
                 self.moved(
@@ -283,10 +274,12 @@ class _Driver:
         along_columns = (self.at("columns_c"), self.columns, self.column, self["block_columns"])
         inner, inner_count, first, stride = (f.select(flips, x, y) for x, y in zip(along_rows, along_columns))
         outer, outer_count = (f.select(flips, y, x) for x, y in zip(along_rows[:2], along_columns))
+        here = self.at("rows_c", strip)
+        ahead = f.binary("sub", entry(f, here, self["strip_rows"]), entry(f, here, 0))
         block = f.select(flips, self.at("transposed"), sums)
         with runs(f, f.binary("urem", first, self["finish_run"]), inner_count, self["finish_run"]) as (low, high):
             self.call(
                 self["finish"],
                 *(self.buffers, self.c, self.moved(block, low), outer, stride, outer_count),
-                *(f.binary("sub", high, low), f.binary("add", self.start("c"), entry(f, inner, low))),
+                *(f.binary("sub", high, low), f.binary("add", self.start("c"), entry(f, inner, low)), ahead),
             )

@@ -28,7 +28,7 @@ class Tile(NamedTuple):
     def cycles(self) -> float:
         """For one turn of the loop, with two multiply-adds and two loads a cycle, and a latency of four."""
         sums = self.rows * self.vectors
-        loads = (sums if self.lanes is Lanes.BATCH else self.rows) + self.vectors
+        loads = (sums if self.lanes is Lanes.BOTH else self.rows) + self.vectors
         return max(sums / 2, loads / 2, 4) + loads / 16
 
 
@@ -70,8 +70,8 @@ def _along_columns(f: Function, tile: Tile, vectors: Vectors) -> list[Val]:
             coming = entry(f, f.address(I64, rows, tile.rows), f.binary("and", k.index, LOOKAHEAD - 1))
             prefetch(f, f.address(element, a, f.binary("add", coming, a_offset)))
         for pointer in (f.address(element, row, a_offset) for row in a_rows):
-            is_batch = tile.lanes is Lanes.BATCH
-            left = load_row(pointer) if is_batch else [f.splat(f.load(element, pointer), lanes)] * tile.vectors
+            is_vector = tile.lanes is Lanes.BOTH
+            left = load_row(pointer) if is_vector else [f.splat(f.load(element, pointer), lanes)] * tile.vectors
             products += [f.intrinsic("fmuladd", x, y, next(totals)) for x, y in zip(left, right)]
         k.next = products
     return k.values

@@ -5,7 +5,7 @@ import functools
 from xlabench.backends.cpu.kernel import Routine
 from xlabench.backends.cpu.llvm import I64, PTR, Function, Unit, Val
 from xlabench.backends.cpu.loops.conversions import convert, memory_type
-from xlabench.backends.cpu.matmul.vectors import Vectors, entry, first_lanes, runs, transposed
+from xlabench.backends.cpu.matmul.vectors import Vectors, entry, first_lanes, prefetch, runs, transposed
 from xlabench.core import ElementType
 
 _PACK = dict.fromkeys(("panel", "source", "row_offsets", "column_offsets"), PTR) | dict.fromkeys(
@@ -59,16 +59,19 @@ def pack_transposed(stored: ElementType, vectors: Vectors) -> Routine:
 
 
 FINISH = dict.fromkeys(("buffers", "result", "sums", "row_offsets"), PTR) | dict.fromkeys(
-    ("stride", "rows", "columns", "offset"), I64
+    ("stride", "rows", "columns", "offset", "ahead"), I64
 )
-"""The parameters of a function that gives sums[i, j] to the result's element `offset + row_offsets[i] + j`."""
+"""The parameters of a function that gives sums[i, j] to the result's element `offset + row_offsets[i] + j`.
+
+The next call will be for the elements that are `ahead` of these, so it fetches their memory early.
+"""
 
 
 @functools.cache
 def store(stored: ElementType, vectors: Vectors) -> Routine:
     """Finish sums that need no more than rounding."""
     f = Function(unit := Unit(), f"store.{stored}.{vectors}", FINISH)
-    _, result, sums, row_offsets, stride, rows, columns, offset = f.parameters
+    _, result, sums, row_offsets, stride, rows, columns, offset, ahead = f.parameters
     element, lanes = vectors.element, vectors.lanes
     whole = f.binary("and", columns, -lanes)
     rest = first_lanes(f, f.binary("sub", columns, whole), lanes)
@@ -78,7 +81,8 @@ def store(stored: ElementType, vectors: Vectors) -> Routine:
 
         def move(j: Val, mask: Val | None = None) -> None:
             value = convert(f, vectors.host, vectors.load(f, vectors.wide, source, j), vectors.wide, stored)
-            f.store(value, f.address(value.element, target, j), mask)
+            f.store(value, place := f.address(value.element, target, j), mask)
+            prefetch(f, f.address(value.element, place, ahead), writes=True)
 
         with f.loop(0, whole, lanes) as j:
             move(j.index)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,14 +17,13 @@ from xlabench.backends.cpu.matmul.driver import drive, job_table
 from xlabench.backends.cpu.matmul.schedule import Schedule
 from xlabench.backends.cpu.matmul.surroundings import Operand, Surroundings, write_finish
 from xlabench.backends.cpu.matmul.vectors import Vectors
-from xlabench.core import ElementType
-from xlabench.kernels.expr import Buffer
+from xlabench.core import ElementType, Shape
 from xlabench.kernels.scalar import working_type
 from xlabench.kernels.task import Task
 from xlabench.kernels.values import Unsupported
 from xlabench.ops import Site
 
-_STAGE_CYCLES = 4000
+_STAGE_CYCLES = 6000
 _COPY_CYCLES = 0.25
 """For each element."""
 _MOST_PARTIAL_SUMS = 1 << 18
@@ -34,7 +33,9 @@ class Form(NamedTuple):
     """One way to compute a product: contractions that together write each element of the result once."""
 
     pieces: Sequence[Contraction]
-    operands: tuple[Operand, Operand]
+    operands: Sequence[Operand]
+    detour: Shape | None = None
+    """The layout of the array in scratch that they write, if they do not write the result itself."""
 
 
 def plan_product(
@@ -57,46 +58,50 @@ def plan_product(
         return None
 
 
+class _Option(NamedTuple):
+    form: Form
+    schedule: Schedule
+
+    def cycles(self, threads: int) -> float:
+        copies = [operand.shape.size for operand in self.form.operands if operand.padding is not None]
+        if self.form.detour:
+            copies.append(2 * self.form.detour.size * self.schedule.parts)
+        return self.schedule.cycles + sum(size * _COPY_CYCLES / threads + _STAGE_CYCLES for size in copies)
+
+
+def _options(form: Form, result: Shape, longest_run: int, vectors: Vectors, threads: int) -> Iterator[_Option]:
+    types = [vectors.wide if x.padding is not None else x.shape.element_type for x in form.operands]
+    schedule = Schedule.choose(form.pieces, types, result.size if form.detour else longest_run, vectors, threads)
+    # Packing widens b, but a is read as it lies.
+    operands, a = list(form.operands), int(schedule.swapped)
+    if types[a] is not vectors.wide:
+        operands[a] = operands[a]._replace(padding=())
+    yield _Option(form := form._replace(operands=operands), schedule)
+    if schedule.threads > 1 and result.size * threads <= _MOST_PARTIAL_SUMS and schedule.has_long_sums:
+        yield _Option(form._replace(detour=form.detour or result), schedule.with_shared_terms(result.size))
+
+
 class Product:
-    """Copies of operands where they are needed, then the driver's stage, then the sum of the threads' parts if any."""
+    """Stages that copy operands where that is needed, then the driver's, then any that finish a detour."""
 
     def __init__(self, name: str, around: Surroundings, forms: Sequence[Form], vectors: Vectors, threads: int) -> None:
         self.name, self.vectors = name, vectors
-        program, size, wide = around.program, around.product.shape.size, vectors.wide
-        sums = Buffer(-1, wide, size)
-        self.epilogue = None if around.is_bare else around.epilogue(lambda offset: around.graph.load(sums, offset))
-        self.schedule, operands = self._quickest(forms, size, threads)
+        program, result, wide = around.program, around.outputs[0].shape, vectors.wide
+        self.epilogue = None if around.is_bare else around.epilogue(wide)
+        longest_run = self.epilogue.inner.size if self.epilogue else result.size
+        options = (option for form in forms for option in _options(form, result, longest_run, vectors, threads))
+        form, self.schedule = min(options, key=lambda option: option.cycles(threads))
 
-        buffers = [around.provide(n, operand, wide) for n, operand in enumerate(operands)]
+        buffers = [around.provide(n, operand, wide) for n, operand in enumerate(form.operands)]
         self.operands = buffers[::-1] if self.schedule.swapped else buffers
         self.before, program.stages = schedules(program, vectors.host, threads), []
         self.result = around.result
-        if self.schedule.parts > 1:
-            self.result, self.epilogue = program.temporary(wide, size * self.schedule.parts), None
-            around.add_parts(self.result, self.schedule.parts)
+        if form.detour:
+            self.result, self.epilogue = around.finish_later(form.detour.with_type(wide), self.schedule.parts), None
         self.after = schedules(program, vectors.host, threads)
-        self.workspace = program.temporary(
-            ElementType.U8, self.schedule.thread_bytes * (threads if self.schedule.items > 1 else 1)
-        )
+        workspaces = threads if self.schedule.items > 1 else 1
+        self.workspace = program.temporary(ElementType.U8, self.schedule.thread_bytes * workspaces)
         self.scratch_bytes = program.scratch_bytes
-
-    def _quickest(self, forms: Sequence[Form], size: int, threads: int) -> tuple[Schedule, list[Operand]]:
-        wide, longest_run = self.vectors.wide, self.epilogue.inner.size if self.epilogue else size
-        options = []
-        for form in forms:
-            types = [wide if x.padding is not None else x.shape.element_type for x in form.operands]
-            schedule = Schedule.choose(form.pieces, types, longest_run, self.vectors, threads)
-            operands, a = list(form.operands), int(schedule.swapped)
-            if types[a] is not wide:
-                operands[a] = operands[a]._replace(padding=())
-            copies = [x.shape.size * _COPY_CYCLES / threads + _STAGE_CYCLES for x in operands if x.padding is not None]
-            options.append((schedule.cycles + sum(copies), schedule, operands))
-            if schedule.threads > 1 and size * threads <= _MOST_PARTIAL_SUMS and schedule.has_long_sums:
-                shared = schedule.with_shared_terms(size)
-                options.append(
-                    (1.03 * shared.cycles + sum(copies) + size * _COPY_CYCLES * 2 + _STAGE_CYCLES, shared, operands)
-                )
-        return min(options, key=lambda option: option[0])[1:]
 
     def kernel(self) -> Kernel:
         unit, routines, host = Unit(), dict[str, Routine](), self.vectors.host
@@ -107,7 +112,7 @@ class Product:
 
         stages = [write_stage(unit, f"{self.name}_copy_{n}", each, host) for n, each in enumerate(self.before)]
         stages.append(self._write_product(unit, link))
-        stages += [write_stage(unit, f"{self.name}_sum_{n}", each, host) for n, each in enumerate(self.after)]
+        stages += [write_stage(unit, f"{self.name}_finish_{n}", each, host) for n, each in enumerate(self.after)]
         return Kernel(str(unit), tuple(stages), self.scratch_bytes, tuple(routines.values()))
 
     def _write_product(self, unit: Unit, link: Callable[[Routine], str]) -> Stage:
@@ -117,7 +122,7 @@ class Product:
             if self.epilogue
             else link(packing.store(self.result.type, vectors))
         )
-        jobs = schedule.jobs(finish, self.result.type, link)
+        jobs = schedule.jobs(finish, link)
         unit.globals["jobs"] = f"@jobs = private constant {job_table(jobs)}"
         *arrays, workspace = (
             f.address(I8, f.buffer(buffer.slot), buffer.byte_offset)

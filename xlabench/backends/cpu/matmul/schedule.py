@@ -9,7 +9,7 @@ from functools import cached_property
 
 from xlabench.backends.cpu.kernel import ALIGNMENT, Routine
 from xlabench.backends.cpu.matmul import packing
-from xlabench.backends.cpu.matmul.contraction import Contraction, Lanes, Matrices, steps
+from xlabench.backends.cpu.matmul.contraction import Contraction, Lanes, Matrices, has_dense_sums, steps
 from xlabench.backends.cpu.matmul.driver import TABLE_SLACK, Job
 from xlabench.backends.cpu.matmul.micro import LOOKAHEAD, multiply
 from xlabench.backends.cpu.matmul.tiling import Blocks, Reading, Tiling, ceil_div, round_up, tiles
@@ -19,8 +19,6 @@ from xlabench.core import ElementType
 _CYCLES_PER_THREAD = 6000
 """Less work than this does not repay handing it to a thread."""
 _CYCLES_PER_ITEM = 200_000
-_SMALL_RESULT = 1 << 15
-"""Elements that are likely to be in the cache already."""
 
 
 @dataclass(frozen=True)
@@ -44,18 +42,15 @@ class Schedule:
         largest = max(range(len(pieces)), key=lambda i: pieces[i].products)
         options = []
         for lanes, swapped in itertools.product(Lanes, (False, True)):
-            sources = [piece.swapped() for piece in pieces] if swapped else pieces
-            if all(Matrices.of(source, lanes).fills_lanes for source in sources):
-                m, b_type = Matrices.of(sources[largest], lanes), types[not swapped]
-                if lanes is not Lanes.DEPTH or b_type is vectors.wide:
-                    options += [
-                        (sources, Tiling(m, tile, vectors, b_type, longest_run)) for tile in tiles(vectors.host, lanes)
-                    ]
-        sources, best = options[0]
-        for option in options:
-            # The tiles that come first are compiled already more often.
-            if option[1].cycles < 0.97 * best.cycles:
-                sources, best = option
+            sources, b_type = [piece.swapped() for piece in pieces] if swapped else pieces, types[not swapped]
+            if lanes is Lanes.DEPTH and not (b_type is vectors.wide and all(map(has_dense_sums, sources))):
+                continue
+            m = Matrices.of(sources[largest], lanes)
+            for rank, tile in enumerate(tiles(vectors.host, lanes)):
+                # The first tile is the most likely to be compiled already.
+                tiling = Tiling(m, tile, vectors, b_type, longest_run)
+                options.append((tiling.cycles * (1.03 if rank else 1), sources, tiling))
+        _, sources, best = min(options, key=lambda option: option[0])
         tilings = tuple(replace(best, matrices=Matrices.of(source, best.tile.lanes)) for source in sources)
         return Schedule(tilings, sources is not pieces, threads)
 
@@ -77,7 +72,13 @@ class Schedule:
     @cached_property
     def threads(self) -> int:
         """That share each tiling."""
-        return max(min(int(sum(t.cycles for t in self.tilings) / _CYCLES_PER_THREAD), self.most_threads), 1)
+        return max(
+            min(
+                int(sum(max(t.cycles, t.streaming_cycles) for t in self.tilings) / _CYCLES_PER_THREAD),
+                self.most_threads,
+            ),
+            1,
+        )
 
     @cached_property
     def _blocks(self) -> list[Blocks]:
@@ -99,11 +100,11 @@ class Schedule:
     def thread_bytes(self) -> int:
         return max(_places(tiling, blocks)[1] for tiling, blocks in zip(self.tilings, self._blocks))
 
-    def jobs(self, finish: str, result: ElementType, link: Callable[[Routine], str]) -> list[Job]:
+    def jobs(self, finish: str, link: Callable[[Routine], str]) -> list[Job]:
         """`link` makes a routine known to the kernel and gives its name."""
         per_part = len(self.tilings) // self.parts
         return [
-            _job(tiling, blocks, number // per_part, self.items // self.parts, finish, result, link)
+            _job(tiling, blocks, number // per_part, self.items // self.parts, finish, link)
             for number, (tiling, blocks) in enumerate(zip(self.tilings, self._blocks))
         ]
 
@@ -113,7 +114,7 @@ def _places(tiling: Tiling, blocks: Blocks) -> tuple[dict[str, int], int]:
     rows, columns, _ = blocks
     depth, strip, lanes = tiling.block_depth, tiling.strip_rows, tiling.vectors.lanes
     packs = tiling.reading is not Reading.IN_PLACE
-    tables = {"rows_a": rows + LOOKAHEAD, "rows_c": rows, "columns_b": columns, "columns_c": columns}
+    tables = {"rows_a": rows + LOOKAHEAD, "rows_c": rows + strip, "columns_b": columns, "columns_c": columns}
     tables |= {"depth_a": depth, "depth_b": depth, "panel_rows": depth * packs}
     tables |= {"counting": columns * tiling.flips, "sum_rows": strip * tiling.flips}
     arrays = {
@@ -133,7 +134,6 @@ def _job(
     first_item: int,
     items: int,
     finish: str,
-    result: ElementType,
     link: Callable[[Routine], str],
 ) -> Job:
     m, (batch, rows, columns, depth), tile, vectors = tiling.matrices, tiling.sizes, tiling.tile, tiling.vectors
@@ -141,7 +141,6 @@ def _job(
     edges = itertools.product((rows < tile.rows, True), (columns < tiling.tile_columns, True))
     multiplies = [link(multiply(tiling.edge_tile(short, narrow), vectors)) for short, narrow in edges]
     packer = {Reading.PACKED: packing.pack, Reading.TRANSPOSED: packing.pack_transposed}.get(tiling.reading)
-    prefetches = not tiling.flips and tile.lanes is not Lanes.DEPTH and batch * rows * columns > _SMALL_RESULT
     return Job(
         first_item=first_item,
         items=items,
@@ -157,9 +156,7 @@ def _job(
         strip_rows=tiling.strip_rows,
         tile_rows=tile.rows,
         tile_columns=tiling.tile_columns,
-        column_step_a=int(m.lanes is Lanes.BATCH),
-        prefetched_rows=tile.rows * prefetches,
-        result_bytes=result.byte_size,
+        column_step_a=int(m.lanes is Lanes.BOTH),
         batch_a=(m.source.a, steps(m.batch, "a")),
         batch_b=(m.source.b, steps(m.batch, "b")),
         batch_c=(m.source.c, steps(m.batch, "c")),

@@ -5,20 +5,19 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable
 from typing import NamedTuple
 
 from xlabench.backends.cpu.llvm import I64, PTR, Function, Unit, Val, const
+from xlabench.backends.cpu.loops.conversions import memory_type
 from xlabench.backends.cpu.loops.emitter import Scope
 from xlabench.backends.cpu.loops.memory import MemoryEmitter
 from xlabench.backends.cpu.matmul.packing import FINISH
-from xlabench.backends.cpu.matmul.vectors import Vectors, entry, first_lanes
+from xlabench.backends.cpu.matmul.vectors import Vectors, entry, first_lanes, prefetch
 from xlabench.core import ElementType, Shape
 from xlabench.kernels.expr import Buffer, Expr, reachable
 from xlabench.kernels.index import Index, Var, unravel
 from xlabench.kernels.lowering import Lowering
 from xlabench.kernels.program import Stage, Store
-from xlabench.kernels.scalar import arithmetic
 from xlabench.kernels.task import Task
 from xlabench.kernels.values import Tensor, Unsupported
 from xlabench.ops import Trait, find_op
@@ -87,39 +86,39 @@ class Surroundings(Lowering):
         self._write([source], [target])
         return _buffer(target)
 
-    def _epilogue(self, run: int, total: Callable[[Index], Expr]) -> Epilogue:
-        shape = self.outputs[0].shape
-        outer, inner = map(self.graph.fresh_variable, (shape.size // run, run))
-        offset = Index(0, [(outer, run), (inner, 1)])
-        at, variables = unravel(offset, shape.dimensions, shape.strides), tuple(v for v in (outer, inner) if v.size > 1)
-        self.product.scalar = total(offset)
-        values = [self.element(result, at) for result in self.results]
-        stores = (
-            self._store(output, at, value, variables)._replace(offset=offset)
-            for output, value in zip(self.outputs, values)
-        )
-        return Epilogue(tuple(stores), self.product.scalar, outer, inner)
-
-    def epilogue(self, total: Callable[[Index], Expr]) -> Epilogue:
-        """With runs as long as they can be. `total` gives the product's element at an offset."""
+    def epilogue(self, wide: ElementType) -> Epilogue:
+        """With runs as long as they can be."""
         shape = self.outputs[0].shape
         runs = itertools.accumulate((shape.dimensions[d] for d in shape.minor_to_major), operator.mul, initial=1)
         *longer, shortest = sorted({run for run in runs if run > 1}, reverse=True)
         for run in longer:
-            epilogue = self._epilogue(run, total)
+            epilogue = self._epilogue(run, wide)
             if all(expr.index.stride(epilogue.inner) is not None for expr in reachable(Stage(epilogue.stores).roots)):
                 return epilogue
-        return self._epilogue(shortest, total)
+        return self._epilogue(shortest, wide)
 
-    def add_parts(self, parts: Buffer, count: int) -> None:
-        """Add the stage that finishes a product which was left as several partial sums."""
-        size = parts.size // count
+    def _epilogue(self, run: int, wide: ElementType) -> Epilogue:
+        shape = self.outputs[0].shape
+        outer, inner = map(self.graph.fresh_variable, (shape.size // run, run))
+        offset = Index(0, [(outer, run), (inner, 1)])
+        at = unravel(offset, shape.dimensions, shape.strides)
+        total = self.product.scalar = self.graph.load(Buffer(-1, wide, shape.size), offset)
+        stores = [
+            self._store(output, at, self.element(result, at), (outer, inner))._replace(offset=offset)
+            for output, result in zip(self.outputs, self.results)
+        ]
+        return Epilogue(tuple(stores), total, outer, inner)
 
-        def total(offset: Index) -> Expr:
-            terms = [self.graph.load(parts, offset + n * size) for n in range(count)]
-            return functools.reduce(functools.partial(arithmetic, self.graph, "add"), terms)
-
-        self._add_stage(self.epilogue(total).stores)
+    def finish_later(self, shape: Shape, parts: int) -> Buffer:
+        """Room for the product as a sum of some arrays. This adds the stage that makes the results from those."""
+        room = self.program.temporary(shape.element_type, shape.size * parts)
+        buffers = (
+            room._replace(size=shape.size, byte_offset=room.byte_offset + n * shape.byte_size) for n in range(parts)
+        )
+        total = functools.reduce(lambda a, b: Tensor(shape, "add", [a, b]), (Tensor(shape, buffer=b) for b in buffers))
+        self.product.opcode, self.product.operands, self.product.scalar = "copy", [total], None
+        self._write(self.results, self.outputs)
+        return room
 
 
 def _buffer(tensor: Tensor) -> Buffer:
@@ -130,7 +129,7 @@ def _buffer(tensor: Tensor) -> Buffer:
 def write_finish(unit: Unit, epilogue: Epilogue, vectors: Vectors) -> str:
     """The function that applies an epilogue to a block of sums while it is in the cache."""
     f = Function(unit, "finish", FINISH, "internal")
-    buffers, _, sums, row_offsets, stride, rows, columns, offset = f.parameters
+    buffers, _, sums, row_offsets, stride, rows, columns, offset, ahead = f.parameters
     stores, total, outer, inner = epilogue
     lanes, masks_are_free = vectors.lanes, vectors.host.vector_bytes == 64
 
@@ -138,6 +137,10 @@ def write_finish(unit: Unit, epilogue: Epilogue, vectors: Vectors) -> str:
         return f.load(PTR, f.address(PTR, buffers, slot))
 
     emitter = MemoryEmitter(f, vectors.host, Stage(stores).roots, buffer)
+    loads = (expr for expr in reachable(Stage(stores).roots) if expr.is_access and expr is not total)
+    streams = {load.buffer: False for load in loads if load.index == stores[0].offset} | {
+        s.buffer: True for s in stores
+    }
     whole = f.binary("and", columns, -lanes)
     zero = const(I64, 0)
     spans = [(zero, columns, True)] if masks_are_free else [(zero, whole, False), (whole, columns, True)]
@@ -153,4 +156,7 @@ def write_finish(unit: Unit, epilogue: Epilogue, vectors: Vectors) -> str:
                     scope.known[total] = vectors.load(f, vectors.wide, row, j.index)
                     with emitter.scope(scope):
                         emitter.store_all(stores)
+                    coming = f.binary("add", f.binary("add", first, ahead), j.index)
+                    for array, writes in streams.items():
+                        prefetch(f, f.address(memory_type(array.type), emitter.base(array), coming), writes)
     return f.name

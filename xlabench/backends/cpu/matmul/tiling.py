@@ -50,7 +50,7 @@ def tiles(host: Host, lanes: Lanes) -> list[Tile]:
     if lanes is Lanes.DEPTH:
         shapes = [(4, 4), (1, 8)] if host.vector_registers >= 32 else [(4, 2), (1, 8)]
     elif host.vector_registers >= 32:
-        shapes = [(6, 4), (8, 3), (8, 2), (8, 1), (4, 4), (2, 4), (1, 8)]
+        shapes = [(6, 4), (8, 1), (1, 8)]
     else:
         shapes = [(6, 2) if host.has_fma else (5, 2), (4, 3) if host.has_fma else (4, 2), (8, 1), (2, 4), (1, 8)]
     return [Tile(lanes, rows, vectors) for rows, vectors in shapes]
@@ -116,20 +116,20 @@ class Tiling:
         if short and needed and (tile.rows - needed) * 50 > rows:
             tile = tile._replace(rows=needed)
         if narrow and (rest := columns % self.tile_columns):
-            overruns = rest % self.vectors.lanes > 0 and (tile.lanes is Lanes.BATCH or self.reading is Reading.IN_PLACE)
+            overruns = rest % self.vectors.lanes > 0 and (tile.lanes is Lanes.BOTH or self.reading is Reading.IN_PLACE)
             tile = tile._replace(vectors=ceil_div(rest, self.vectors.lanes), masked=overruns)
         return tile
 
     def _moving_cycles(self, run: int, transposes: bool) -> float:
         """For each element of a block that is moved in runs."""
         lanes = self.vectors.lanes
-        return ceil_div(run, lanes) * (5 if transposes else 2) / run + (0 if transposes else 2 / run)
+        return ceil_div(run, lanes) * (5 if transposes else 2) / run + (0 if transposes else 5 / run)
 
     @cached_property
     def packing_cycles(self) -> float:
         """For each element of b."""
         if self.reading is Reading.IN_PLACE:
-            return 0
+            return 1 / self.vectors.lanes
         return self._moving_cycles(self.pack_run, self.reading is Reading.TRANSPOSED)
 
     @cached_property
@@ -137,7 +137,7 @@ class Tiling:
         """For one matrix of the batch, with finishing it."""
         _, rows, columns, depth = self.sizes
         total = rows * columns * self._moving_cycles(self.finish_run, False)
-        total += rows * columns * self.flips * self._moving_cycles(columns, True)
+        total += rows * columns * self.flips * 2 * self._moving_cycles(columns, True)
         turns, ending = (ceil_div(depth, self.vectors.lanes), 6) if self.tile.lanes is Lanes.DEPTH else (depth, 1)
         for short, down in enumerate((rows // self.tile.rows, rows % self.tile.rows > 0)):
             for narrow, across in enumerate((columns // self.tile_columns, columns % self.tile_columns > 0)):
@@ -151,6 +151,12 @@ class Tiling:
         batch, rows, columns, depth = self.sizes
         packing = self.packing_cycles * columns * depth * ceil_div(rows, _BLOCK_ROWS)
         return batch * (self.multiplying_cycles + packing + 5 * _CALL_CYCLES)
+
+    @property
+    def streaming_cycles(self) -> float:
+        """To bring each array from beyond the first-level cache once."""
+        batch, rows, columns, depth = self.sizes
+        return batch * ((rows + columns) * depth + rows * columns) * self.vectors.wide.byte_size / 32
 
     @cached_property
     def block_depth(self) -> int:
@@ -170,10 +176,13 @@ class Tiling:
             for block_columns in _cuts(columns, self.tile_columns, panels * self.tile_columns, threads):
                 down, across = ceil_div(rows, block_rows), ceil_div(columns, block_columns)
                 turns = ceil_div(batch * down * across, threads)
-                share = min(block_rows / rows, 1) * min(block_columns / columns, 1)
+                # The first thread has the most work, since only the last blocks fall short.
+                matrices, (full, partial) = turns // (down * across), divmod(turns % (down * across), across)
+                done = min(full * block_rows, rows)
+                share = matrices + (done + min(block_rows, rows - done) * partial * block_columns / columns) / rows
                 packs = turns if across > 1 or depth > self.block_depth else ceil_div(turns, down)
-                cycles = turns * (share * self.multiplying_cycles + 5 * _CALL_CYCLES)
-                cycles += packs * self.packing_cycles * block_columns * depth
+                cycles = share * self.multiplying_cycles + turns * 5 * _CALL_CYCLES
+                cycles += packs * self.packing_cycles * columns / across * depth
                 if cycles < 0.98 * best.cycles:
                     best = Blocks(block_rows, block_columns, cycles)
         return best
