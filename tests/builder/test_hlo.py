@@ -59,6 +59,18 @@ CASES = [
     (lambda x: hlo.dot(x.astype("s8") * 20, x.T.astype("s8"), result_type="s32"), [20 * X @ X.T]),
     (lambda x: hlo.convolution(x[None, :1], np.ones((1, 1, 2)), padding="same"), [[[[5, -1, -2]]]]),
     (lambda x: hlo.convolution(x.T[None], np.ones((1, 2, 1)), "b0f_0io->b0f", strides=2), [[[[5], [3]]]]),
+    (lambda x: hlo.ragged_dot(x.T, [[[1], [0]], [[0], [9]], [[0], [1]]], [1, 0, 1]), [[[4], [3], [0]]]),
+    (
+        lambda x: hlo.ragged_dot(x, x, [1, 2], lhs_ragged_dims=[1], rhs_group_dims=[]),
+        [[X[:, :1] @ X[:, :1].T, X[:, 1:] @ X[:, 1:].T]],
+    ),
+    (
+        lambda x: hlo.ragged_dot(
+            x[..., None], [[[1]], [[10]]], [[1, 2], [2, 0]], lhs_contracting_dims=[2], lhs_ragged_dims=[1]
+        )[..., 0],
+        [[[4, 10, -20], [1, 3, 0]]],
+    ),
+    (lambda x: hlo.scaled_dot(x, x.T, [[2.0], [3.0]], 1.0), [X * [[2], [3]] @ X.T]),
     (lambda x: hlo.cholesky(x[:, :2]), [np.linalg.cholesky(SQUARE)]),
     (lambda x: hlo.triangular_solve(x[:, :2], x), [np.linalg.solve(np.tril(SQUARE), X)]),
     (lambda x: hlo.fft(x, "RFFT", [3]), [np.fft.rfft(X)]),

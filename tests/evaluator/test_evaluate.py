@@ -73,6 +73,11 @@ def test_elided_constant_is_refused_with_the_way_to_get_it():
         xb.evaluate(xb.parse("ENTRY e { weights = f32[100] constant({...}) }"))
 
 
+def test_unknown_size_is_refused():
+    with pytest.raises(xb.Error, match="unknown size"):
+        xb.evaluate(xb.parse("ENTRY e { a = f32[?] iota(), iota_dimension=0 }"))
+
+
 def test_run_that_cannot_fit_is_refused_before_it_starts():
     @xb.computation()
     def huge():

@@ -20,7 +20,7 @@ _needs: weakref.WeakKeyDictionary[Module, int] = weakref.WeakKeyDictionary()
 
 
 def check_runnable(module: Module) -> None:
-    """Raise unless a module is valid and has the values of all its constants."""
+    """Raise unless a module is valid, and states all of its sizes and constants."""
     if not isinstance(module, Module):
         raise EvaluationError(
             f"expected a Module, got {type(module).__name__}; xb.parse and xb.load make one from text"
@@ -28,6 +28,10 @@ def check_runnable(module: Module) -> None:
     verify(module)
     for name in module.reachable:
         for node in module.bodies[name].nodes:
+            if node.shape.is_unbounded:
+                raise EvaluationError(
+                    f"cannot run {describe(node)} in {name}: {node.shape} has a dimension of unknown size"
+                )
             if node.opcode == "constant" and node.attrs["value"] is None:
                 raise EvaluationError(f"cannot run {describe(node)} in {name}: {ELIDED_CONSTANT}")
 

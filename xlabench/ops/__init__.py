@@ -7,6 +7,7 @@ from xlabench.ops import (  # noqa: F401
     control,
     conversion,
     custom,
+    dot_variants,
     dynamic,
     elementwise,
     indexing,

@@ -122,6 +122,15 @@ def shift_right_arithmetic(width: int, x: Array, y: Array) -> Any:
     return np.asarray(signed >> np.minimum(unsigned(y, width), width - 1).astype(signed.dtype)).view(x.dtype)
 
 
+def multiply_high(width: int, x: Array, y: Array) -> Any:
+    if width < 64:
+        return x.astype(f"{x.dtype.kind}8") * y.astype(f"{x.dtype.kind}8") >> width
+    (x_high, x_low), (y_high, y_low) = np.divmod(bits_of(x), 1 << 32), np.divmod(bits_of(y), 1 << 32)
+    middle = x_high * y_low + (x_low * y_low >> 32)
+    high = x_high * y_high + (middle >> 32) + (x_low * y_high + (middle & 0xFFFFFFFF) >> 32)
+    return np.asarray(high).view(x.dtype) - (x < 0) * y - (y < 0) * x
+
+
 def population_count(width: int, x: Array) -> Any:
     return np.bitwise_count(unsigned(x, width))
 

@@ -111,6 +111,7 @@ elementwise("atan2", 2, INEXACT, arithmetic.atan2, "The angle of the point (x, y
 elementwise("power", 2, NUMBER, arithmetic.power, "x to the power of y. Integers truncate.", COSTLY)
 
 elementwise("add", 2, ANY, np.add, "The sum.", COMMUTES)
+elementwise("mulhi", 2, INTEGER, arithmetic.multiply_high, "The upper half of the double-width product.", COMMUTES)
 elementwise("subtract", 2, NUMBER, np.subtract, "The difference.")
 elementwise("multiply", 2, ANY, np.multiply, "The product.", COMMUTES)
 elementwise("divide", 2, NUMBER, arithmetic.divide, "The quotient. Integers truncate, and x / 0 is all ones.")

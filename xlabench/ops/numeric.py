@@ -93,6 +93,10 @@ def box(x: Array, slices: Iterable[slice]) -> Array:
     return x[tuple(index)]
 
 
+def cut(x: Array, axis: int, part: slice) -> Array:
+    return box(x, [*[slice(None)] * axis, part])
+
+
 def compact(x: Array) -> Array:
     """An array without the repeats of a broadcast, so that work on them is done once."""
     if 0 not in x.strides:

@@ -138,7 +138,7 @@ class Op:
         object.__setattr__(self, "callee_attributes", names)
 
     def has(self, trait: Trait) -> bool:
-        return bool(self.traits.value & trait.value)
+        return bool(self.traits._value_ & trait._value_)
 
     def complete(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Every attribute's value, with defaults for those not given."""

@@ -19,7 +19,7 @@ from xlabench.ops.checks import (
 )
 from xlabench.ops.combining import Combine, combine_at, combiner, fold_last_axis, identity, known_ufunc, reduce_axes
 from xlabench.ops.movement import pad_array
-from xlabench.ops.numeric import box, choose, convert, expand, pack
+from xlabench.ops.numeric import box, choose, convert, cut, expand, pack
 from xlabench.ops.record import Site, op
 from xlabench.ops.windows import tap_slice, window_counts, window_padding
 
@@ -97,20 +97,20 @@ def _skipping_padding(combine: Combine) -> Combine:
 def _slide(combine: Combine, parts: Sequence[Array], axis: int, dim: WindowDim, count: int) -> Sequence[Array]:
     """Fold each window along one axis, in order. Runs double in length, so a window costs log(size) steps."""
 
-    def cut(arrays: Sequence[Array], where: slice) -> list[Array]:
-        return [box(x, [*[slice(None)] * axis, where]) for x in arrays]
+    def take(where: slice) -> list[Array]:
+        return [cut(x, axis, where) for x in parts]
 
     total: Sequence[Array] = []
     tap, run = 0, 1
     while True:
         runs_left = (dim.size - tap) // run
         for _ in range(runs_left if runs_left <= 4 else runs_left % 2):
-            piece = cut(parts, tap_slice(dim, tap, count))
+            piece = take(tap_slice(dim, tap, count))
             total, tap = combine(total, piece) if total else piece, tap + run
         if tap == dim.size:
             return total
         gap = run * dim.window_dilation
-        parts, run = combine(cut(parts, slice(-gap)), cut(parts, slice(gap, None))), 2 * run
+        parts, run = combine(take(slice(-gap)), take(slice(gap, None))), 2 * run
 
 
 @op(

@@ -42,6 +42,61 @@ def dot(
     )
 
 
+def ragged_dot(
+    lhs: Operand,
+    rhs: Operand,
+    group_sizes: Operand,
+    *,
+    lhs_contracting_dims: Sequence[int] = (1,),
+    rhs_contracting_dims: Sequence[int] = (1,),
+    lhs_batch_dims: Sequence[int] = (),
+    rhs_batch_dims: Sequence[int] = (),
+    lhs_ragged_dims: Sequence[int] = (0,),
+    rhs_group_dims: Sequence[int] = (0,),
+    result_type: TypeLike | None = None,
+) -> Tracer:
+    """A dot for each run of a left dimension. By default runs of the rows of [m,k] meet their own [g,k,n] matrix."""
+    return emit(
+        "ragged-dot",
+        *_typed(lhs, rhs),
+        group_sizes,
+        lhs_contracting_dims=lhs_contracting_dims,
+        rhs_contracting_dims=rhs_contracting_dims,
+        lhs_batch_dims=lhs_batch_dims,
+        rhs_batch_dims=rhs_batch_dims,
+        lhs_ragged_dims=lhs_ragged_dims,
+        rhs_group_dims=rhs_group_dims,
+        result_type=result_type,
+    )
+
+
+def scaled_dot(
+    lhs: Operand,
+    rhs: Operand,
+    lhs_scale: Operand,
+    rhs_scale: Operand,
+    *,
+    lhs_contracting_dims: Sequence[int] = (1,),
+    rhs_contracting_dims: Sequence[int] = (0,),
+    lhs_batch_dims: Sequence[int] = (),
+    rhs_batch_dims: Sequence[int] = (),
+    result_type: TypeLike = "f32",
+) -> Tracer:
+    """A dot of operands that are first multiplied by their scales, each of which covers a block of elements."""
+    return emit(
+        "scaled-dot",
+        lhs,
+        rhs,
+        lhs_scale,
+        rhs_scale,
+        lhs_contracting_dims=lhs_contracting_dims,
+        rhs_contracting_dims=rhs_contracting_dims,
+        lhs_batch_dims=lhs_batch_dims,
+        rhs_batch_dims=rhs_batch_dims,
+        result_type=result_type,
+    )
+
+
 def convolution(
     x: Operand,
     kernel: Operand,
