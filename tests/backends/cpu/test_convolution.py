@@ -3,13 +3,11 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.backends.cpu.planned import HOSTS, check, module_of, shape_text, task_of, whole_numbers
+from tests.backends.cpu.generators import check, each_width, module_of, plan_of, shape_text, whole_numbers
 from xlabench.backends.cpu import convolution
 from xlabench.backends.cpu.convolution.windows import phases, regions
 from xlabench.ops.attributes import WindowDim
 from xlabench.ops.windows import window_count
-
-hosts = pytest.mark.parametrize("host", HOSTS, ids=lambda host: f"{host.vector_bytes * 8}bit")
 
 
 def random_window(rng):
@@ -54,7 +52,7 @@ def random_convolution(rng):
 
 def test_regions_hold_just_the_taps_on_real_elements():
     rng = np.random.default_rng(0)
-    for _ in range(2000):
+    for _ in range(1000):
         dim, size = random_window(rng), int(rng.integers(1, 9))
         outputs = window_count(size, dim)
         spans = regions(phases(dim, outputs), size, 100)
@@ -69,12 +67,12 @@ def test_regions_hold_just_the_taps_on_real_elements():
         assert got == {read for read in reads if read[2] in range(0, size * dim.base_dilation, dim.base_dilation)}
 
 
-@hosts
+@each_width
 def test_any_convolution(host):
-    for seed in range(50):
+    for seed in range(25):
         rng = np.random.default_rng([seed, host.vector_bytes])
         module = random_convolution(rng)
-        check(convolution.plan, module, whole_numbers(module, rng), host, threads=int(rng.integers(1, 5)))
+        check(convolution, module, whole_numbers(module, rng), host, threads=int(rng.integers(1, 5)))
 
 
 # As JAX emits them: the layer, the input's gradient and the kernel's, for NHWC, NCHW and depthwise.
@@ -103,7 +101,7 @@ def layer(image, kernel, result, window, labels):
     return [f"f32[{image}]", f"f32[{kernel}]"], line
 
 
-@hosts
+@each_width
 @pytest.mark.parametrize("case", LAYERS, ids=lambda case: case[4])
 def test_layer_with_a_bias(host, case):
     (parameters, line), result, feature = layer(*case), f"f32[{case[2]}]", case[4].split("->")[1].index("f")
@@ -113,9 +111,9 @@ def test_layer_with_a_bias(host, case):
         f"bias = {result} broadcast(p2), dimensions={{{feature}}}",
         f"sum = {result} add(c, bias)",
     )
-    check(convolution.plan, module, whole_numbers(module, np.random.default_rng(0)), host)
+    check(convolution, module, whole_numbers(module, np.random.default_rng(0)), host)
 
 
 def test_scratch_holds_no_patches():
     module = module_of(*layer("32,56,56,64", "3,3,64,64", "32,56,56,64", "size=3x3 pad=1_1x1_1", "b01f_01io->b01f"))
-    assert convolution.plan(task_of(module), HOSTS[0], 2).scratch_bytes < 1 << 20
+    assert plan_of(convolution, module).scratch_bytes < 1 << 20

@@ -38,18 +38,19 @@ class Schedule:
         vectors: Vectors,
         threads: int,
     ) -> Schedule:
-        """All pieces take the arrangement that suits the largest."""
-        largest = max(range(len(pieces)), key=lambda i: pieces[i].products)
+        """All pieces take the arrangement that suits the few largest."""
+        pieces = sorted(pieces, key=lambda piece: -piece.products)
+        large = sum(8 * piece.products >= pieces[0].products for piece in pieces[:4])
         options = []
         for lanes, swapped in itertools.product(Lanes, (False, True)):
             sources, b_type = [piece.swapped() for piece in pieces] if swapped else pieces, types[not swapped]
             if lanes is Lanes.DEPTH and not (b_type is vectors.wide and all(map(has_dense_sums, sources))):
                 continue
-            m = Matrices.of(sources[largest], lanes)
+            judges = [Matrices.of(source, lanes) for source in sources[:large]]
             for rank, tile in enumerate(tiles(vectors.host, lanes)):
+                tried = [Tiling(m, tile, vectors, b_type, longest_run) for m in judges]
                 # The first tile is the most likely to be compiled already.
-                tiling = Tiling(m, tile, vectors, b_type, longest_run)
-                options.append((tiling.cycles * (1.03 if rank else 1), sources, tiling))
+                options.append((sum(tiling.cycles for tiling in tried) * (1.03 if rank else 1), sources, tried[0]))
         _, sources, best = min(options, key=lambda option: option[0])
         tilings = tuple(replace(best, matrices=Matrices.of(source, best.tile.lanes)) for source in sources)
         return Schedule(tilings, sources is not pieces, threads)

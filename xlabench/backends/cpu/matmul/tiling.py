@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
 from enum import Enum
@@ -101,7 +102,7 @@ class Tiling:
     @property
     def finish_run(self) -> int:
         axes = self.matrices.rows if self.flips else self.matrices.columns
-        return run_length([axis for axis in axes if axis.c < self.longest_run], "c")
+        return run_length(list(itertools.takewhile(lambda axis: axis.c < self.longest_run, axes)), "c")
 
     @property
     def strip_rows(self) -> int:
