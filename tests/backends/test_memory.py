@@ -60,3 +60,14 @@ def test_the_plan_is_the_one_that_runs():
     executable = xb.compile(xb.load("benchmarks/workloads/mlp_train.hlo"))
     planned, running = xb.memory(executable.module).plan, executable.plan
     assert [(b.size, b.offset) for b in planned.buffers] == [(b.size, b.offset) for b in running.buffers]
+
+
+def test_what_cannot_be_planned_is_an_error():
+    unbounded = xb.parse("ENTRY main { ROOT x = f32[?,3] parameter(0) }")
+    for count in (xb.memory, xb.cost):
+        with pytest.raises(xb.Error, match="unknown size"):
+            count(unbounded)
+    calls = "c{0} {{ p = f32[] parameter(0)\n a = f32[] call(p), to_apply=c{1}\n b = f32[] call(a), to_apply=c{1} }}"
+    doubling = ["c0 { p = f32[] parameter(0) }", *(calls.format(n, n - 1) for n in range(1, 40))]
+    with pytest.raises(xb.Error, match="too many to plan"):
+        xb.memory(xb.parse("\n".join(doubling)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from xlabench.analysis.trip_count import trip_count
@@ -36,7 +36,7 @@ class Cost(Displayable):
     bytes_accessed: int
     by_path: Mapping[str, Work]
     """One execution of each instruction, by `computation/name`."""
-    uncounted_loops: tuple[Instruction, ...] = field(default=())
+    uncounted_loops: tuple[Instruction, ...]
     """Loops whose trip count depends on data. They count as one iteration."""
 
     def __getitem__(self, key: str | Instruction) -> Work:
@@ -56,6 +56,7 @@ def cost(subject: Module | Instruction) -> Cost:
     if not isinstance(subject, Module | Instruction):
         raise Error(f"cost takes a Module or an instruction, not {type(subject).__name__}")
     module = subject if isinstance(subject, Module) else subject.module
+    check_bounded(module)
     by_path: dict[str, Work] = {}
     totals: dict[str, Work] = {}
     uncounted = []
@@ -78,6 +79,13 @@ def cost(subject: Module | Instruction) -> Cost:
         totals[body.name] = _sum(works)
     total = totals[module.entry_name] if isinstance(subject, Module) else by_path[subject.path]
     return Cost(module, *total, by_path, tuple(uncounted))
+
+
+def check_bounded(module: Module) -> None:
+    for body in module.bodies.values():
+        for node in body.nodes:
+            if node.shape.dynamic and node.shape.is_unbounded:
+                raise Error(f"cannot count bytes: %{node.name} is {node.shape}, with a dimension of unknown size")
 
 
 def _sum(works: list[Work]) -> Work:

@@ -59,7 +59,8 @@ class Scheduling:
             result = operands[0][node.attrs["index"]]
         elif node.opcode == "bitcast" or node.opcode in PASSES_THROUGH:
             result = operands[0]
-        first, read = len(self._sizes), list[int]() if result is not None else flatten(operands)
+        first = len(self._sizes)
+        read: list[int] = flatten(operands if result is None else [])
         if result is None:
             is_state = node.opcode == "parameter" and body.name != module.entry_name
             is_free = node.opcode in ("parameter", "constant") and not is_state

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import statistics
 import time
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any, overload
 
 from xlabench.analysis.aliasing import arrays_of
@@ -100,15 +100,15 @@ def _donated(module: Module, backend: str, donate: Iterable[int | str]) -> froze
     """Checks what all entry points take, and gives the donated parameters' numbers."""
     if not isinstance(module, Module):
         raise Error(f"expected a Module, got {type(module).__name__}; xb.parse and xb.load make one")
-    if backend not in _TARGETS:
+    if not isinstance(backend, str) or backend not in _TARGETS:
         raise Error(f"there is no backend {backend!r}{did_you_mean(str(backend), _TARGETS) or f': {list(_TARGETS)}'}")
     verify(module)
     numbers: dict[int | str, int] = {}
     for number, parameter in enumerate(module.entry_body.parameters):
         numbers[number] = numbers[parameter.name] = number
-    wanted = [donate] if isinstance(donate, int | str) else list(donate)
+    wanted = list(donate) if isinstance(donate, Iterable) and not isinstance(donate, str) else [donate]
     for each in wanted:
-        if each not in numbers:
+        if isinstance(each, bool) or not isinstance(each, Hashable) or each not in numbers:
             hint = did_you_mean(str(each), map(str, numbers))
             raise Error(f"cannot donate {each!r}: {module.name} has no such parameter{hint}")
     return frozenset(numbers[each] for each in wanted)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from xlabench.analysis.cost import Work, cost
 from xlabench.backends.timing import KernelProfile, Profile, Roofline, Timing
-from xlabench.core import Displayable, Literal
+from xlabench.core import Displayable, Error, Literal
 from xlabench.evaluator import RunOptions
 from xlabench.evaluator.inputs import random_arguments
 from xlabench.ir import Instruction, Module
@@ -106,6 +106,9 @@ class Executable(Displayable):
 
     def _roofline(self) -> Roofline | None:
         return None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise Error("an executable holds machine code and cannot be copied or pickled; send its module instead")
 
     def __repr__(self) -> str:
         fallbacks = f", {len(self.fallbacks)} left to the evaluator" * bool(self.fallbacks)

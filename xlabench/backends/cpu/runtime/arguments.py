@@ -24,16 +24,17 @@ class Binder:
         self._usual = [(shape.dimensions, shape.element_type.dtype, byte_strides(shape)) for shape in shapes]
         self._is_plain = not donate and not any(shape.is_tuple for shape in parameters)
 
-    def __call__(self, arguments: Sequence[Any]) -> Sequence[Array]:
+    def __call__(self, arguments: Sequence[Any]) -> list[Array]:
         """One array for each of the plan's arguments. One that is in the right layout is not copied."""
         if self._is_plain and len(arguments) == len(self._usual):
-            for x, (dimensions, dtype, strides) in zip(arguments, self._usual):
-                if type(x) is not np.ndarray or x.shape != dimensions or x.strides != strides or x.dtype != dtype:
+            arrays = []
+            for argument, usual in zip(arguments, self._usual):
+                x = argument.value if type(argument) is Literal else argument
+                if type(x) is not np.ndarray or (x.shape, x.dtype, x.strides) != usual or not x.flags.aligned:
                     break
-                if not x.flags.aligned:
-                    break
+                arrays.append(x)
             else:
-                return arguments
+                return arrays
         module = self._plan.module
         values = zip(module.signature.parameters, bind_arguments(module, arguments))
         leaves = [leaf for shape, value in values for leaf in Literal(shape, value).leaves()]

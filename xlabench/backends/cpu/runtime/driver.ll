@@ -46,6 +46,7 @@ dispatch:
     i64 $JUMP_IF_EVEN, label %even
     i64 $SWITCH, label %switch
     i64 $TICK, label %tick
+    i64 $PAUSE, label %pause
     i64 $END, label %end
   ]
 next:

@@ -16,7 +16,7 @@ from xlabench.backends.cpu.runtime.affinity import available_threads
 from xlabench.backends.cpu.runtime.arguments import Binder
 from xlabench.backends.cpu.runtime.compilation import Compilation
 from xlabench.backends.cpu.runtime.native import native
-from xlabench.backends.cpu.runtime.pages import allocator, byte_strides
+from xlabench.backends.cpu.runtime.pages import POOL, allocator, byte_strides
 from xlabench.backends.cpu.runtime.program import Place, Program
 from xlabench.backends.cpu.runtime.roofline import measure_roofline
 from xlabench.backends.cpu.runtime.threads import thread_pool
@@ -65,7 +65,7 @@ class CpuExecutable(Executable):
         self._is_flat = len(own) == len(plan.results) and not any(element.is_tuple for element in shape.elements)
         self._bind = Binder(plan, donate)
         self._allocators = [allocator(view.shape, view.buffer.allocation.size) for view in own]
-        self._purpose = f"running {module.name}"
+        self._purpose, self._may_not_fit = f"running {module.name}", True
         if self._needed_bytes > _ADDRESS_SPACE:
             check_fits(self._needed_bytes, self._purpose)
         self._program = Program(plan, self._code, self._pool, self._locate)
@@ -106,7 +106,9 @@ class CpuExecutable(Executable):
         return allocator(Shape.array("u8", [size]), size)
 
     def _allocate(self, new_arena: Callable[[], Array], arguments: Sequence[Any]) -> tuple[Array, ...]:
-        check_fits(self._needed_bytes, self._purpose)
+        if self._may_not_fit:
+            check_fits(self._needed_bytes, self._purpose)
+            self._may_not_fit = self._needed_bytes > POOL.capacity
         try:
             return new_arena(), *self._bind(arguments), *[new() for new in self._allocators]
         except MemoryError:

@@ -3,23 +3,39 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import itertools
 import sys
+import threading
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 from llvmlite import binding
 from llvmlite.binding import ffi
 
 from xlabench.backends.cpu.host import Host
 
+T = TypeVar("T")
 Parsed: TypeAlias = Any
 """An LLVM module with a context of its own, so that any thread may compile it."""
 
 _idle_machines: defaultdict[Host, list[Any]] = defaultdict(list)
 _library_numbers = itertools.count()
+
+
+def once(make: Callable[[], T]) -> Callable[[], T]:
+    """Like `functools.cache`, but threads that race get the same object: a second one's code would be freed in use."""
+    made: list[T] = []
+    lock = threading.Lock()
+
+    def get() -> T:
+        if not made:
+            with lock:
+                if not made:
+                    made.append(make())
+        return made[0]
+
+    return get
 
 
 class MissingSymbolError(RuntimeError):
@@ -99,7 +115,7 @@ def _optimize(module: Parsed, machine: Any) -> None:
     passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
 
 
-@functools.cache
+@once
 def _target() -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
@@ -115,7 +131,7 @@ def _target_machine(host: Host) -> Any:
     return _target().create_target_machine(host.cpu, features, opt=2, reloc="pic", codemodel="small")
 
 
-@functools.cache
+@once
 def _engine() -> Any:
     _target()
     return binding.create_lljit_compiler(use_jit_link=sys.platform != "win32", suppress_errors=True)

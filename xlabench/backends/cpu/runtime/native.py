@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import enum
-import functools
 import platform
 import string
 import sys
@@ -49,6 +48,8 @@ class Operation(enum.IntEnum):
     """Skip as many records as the selector whose address is at a says, b at most. It is a pred if c is 1."""
     TICK = enum.auto()
     """Add the time since the last tick to word a, and 1 to the word after it."""
+    PAUSE = enum.auto()
+    """Let Python look for Ctrl-C, and go on at record b."""
     FALLBACK = enum.auto()
 
 
@@ -65,7 +66,7 @@ class Native:
             "CHUNKS_FOR_A_THREAD": 8,
             "SPINS_BEFORE_YIELD": 1 << 11,
             "SPINS_BEFORE_SLEEP": 1 << 15,
-            "PAUSE": "call void @llvm.aarch64.isb(i32 15)" if is_arm else "call void @llvm.x86.sse2.pause()",
+            "RELAX": "call void @llvm.aarch64.isb(i32 15)" if is_arm else "call void @llvm.x86.sse2.pause()",
         }
         texts = [(resources.files(__package__) / name).read_text() for name in ("threads.ll", "driver.ll")]
         texts.append("declare void @llvm.aarch64.isb(i32)" if is_arm else "declare void @llvm.x86.sse2.pause()")
@@ -84,7 +85,7 @@ class Native:
         return float((time.perf_counter() - self._born[1]) / (self.ticks() - self._born[0]))
 
 
-@functools.cache
+@jit.once
 def native() -> Native:
     return Native()
 

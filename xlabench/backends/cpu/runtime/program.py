@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from xlabench.backends.cpu.runtime.compilation import Code
-from xlabench.backends.cpu.runtime.native import COPY_ITEM_BYTES, Operation, native
+from xlabench.backends.cpu.runtime.native import COPY_ITEM_BYTES, FUEL, Operation, native
 from xlabench.backends.cpu.runtime.small_loops import SYMBOL
 from xlabench.backends.cpu.runtime.threads import ThreadPool
 from xlabench.core import Array
@@ -37,6 +37,7 @@ class Program:
         self._records = [[Operation.BIND, 0, 0, 0, 0]]
         self._table: list[Buffer | int] = []
         self._data: list[Array] = []
+        self._since_pause = 0
         self.uses_threads = False
         self.exits: dict[int, tuple[Step, int]] = {}
         """For each record that may return to Python: its step, and the word at which its addresses start."""
@@ -83,6 +84,10 @@ class Program:
         else:
             self.exits[self._add(Operation.FALLBACK)] = launch, position
         self._tick(self.sums.get(launch, 0))
+        self._since_pause += _cost(launch)
+        if self._since_pause > 4 * FUEL:
+            self._add(Operation.PAUSE, b=len(self._records) + 1)
+            self._since_pause = 0
 
     def _copy_table(self, copy: Copy) -> int:
         return self._entries([copy.source, copy.target, copy.size])
@@ -102,7 +107,7 @@ class Program:
     def _loop(self, loop: Loop) -> None:
         counter, first_entry = self._counters[loop], len(self._table)
         enter = self._add(Operation.ENTER, counter)
-        swaps = []
+        cost, swaps = min(sum(map(_cost, walk([loop]))), FUEL), []
         for step in loop.body:
             self._assemble([step])
             if isinstance(step, Copy) and step.may_swap:
@@ -110,12 +115,12 @@ class Program:
         self._records[enter][2] = len(self._records)
         if (merged := self._code.small_loops.get(loop)) and not self._is_timed:
             function = self._code.kernels[merged.key].library[SYMBOL]
-            self._add(Operation.BURST, counter, function, self._entries(merged.buffers), _cost(loop))
+            self._add(Operation.BURST, counter, function, self._entries(merged.buffers), cost)
         if loop.trips is None:
             self._assemble(loop.condition)
-            test = self._add(Operation.TEST, counter, enter + 1, self._entries([loop.predicate]), _cost(loop))
+            test = self._add(Operation.TEST, counter, enter + 1, self._entries([loop.predicate]), cost)
         else:
-            test = self._add(Operation.COUNT, counter, enter + 1, loop.trips, _cost(loop))
+            test = self._add(Operation.COUNT, counter, enter + 1, min(loop.trips, 1 << 62), cost)
         self.exits[test] = loop, 0
         if not swaps:
             return
@@ -165,12 +170,8 @@ def _whole_lines(words: int) -> int:
     return -(-words // _LINE_WORDS) * _LINE_WORDS
 
 
-def _cost(loop: Loop) -> int:
-    """A rough guess at an iteration's nanoseconds. Inner loops spend their own fuel as well."""
-    cost = 5
-    for step in walk(loop.condition + loop.body):
-        if isinstance(step, Launch):
-            cost += 5 + sum([view.size for view in step.inputs + step.outputs]) // 16
-        elif isinstance(step, Copy):
-            cost += 5 + step.size // 8
-    return cost
+def _cost(step: Step) -> int:
+    """A rough guess at a step's nanoseconds, without those of the steps inside it."""
+    if isinstance(step, Launch):
+        return 5 + sum([view.size for view in step.inputs + step.outputs]) // 16
+    return 5 + (step.size // 8 if isinstance(step, Copy) else 0)

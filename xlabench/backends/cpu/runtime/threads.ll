@@ -136,7 +136,7 @@ wait:
   %is.done = icmp eq i64 %open, 0
   br i1 %is.done, label %finish, label %spin
 spin:
-  $PAUSE
+  $RELAX
   %spins.next = add i64 %spins, 1
   %is.patient = icmp ult i64 %spins.next, $SPINS_BEFORE_YIELD
   br i1 %is.patient, label %wait, label %give.way
@@ -169,7 +169,7 @@ work:
   call void @drain(ptr %pool, i64 %thread, i64 %seats)
   br label %look
 spin:
-  $PAUSE
+  $RELAX
   %spins.next = add i64 %spins, 1
   %phase = urem i64 %spins.next, $SPINS_BEFORE_YIELD
   %is.patient = icmp ne i64 %phase, 0
