@@ -56,6 +56,8 @@ class CupyDevice:
         self._cupy, self._runtime = cupy, cupy.cuda.runtime
         self._number = number
         self._lock = threading.RLock()
+        # Another library may reuse an array's memory at once on a stream of its own, so we wait before letting go.
+        self._borrowed: list[Any] = []
         with self._translated_errors(), cupy.cuda.Device(number):
             properties = self._runtime.getDeviceProperties(number)
             # A blocking stream: CUDA itself orders it with the default one, which CuPy's users are on.
@@ -85,6 +87,9 @@ class CupyDevice:
                 self._stream.wait_event(theirs.record())
             with self._stream:
                 yield
+            if self._borrowed:
+                self._stream.synchronize()
+                self._borrowed.clear()
             if unordered:
                 theirs.wait_event(self._stream.record())
 
@@ -115,6 +120,7 @@ class CupyDevice:
             if not hasattr(value, "__dlpack_device__") or value.__dlpack_device__()[0] not in _DLPACK_ON_GPU:
                 return value
             value = cupy.from_dlpack(value)
+            self._borrowed.append(value)
         expected = shape.dimensions, shape.element_type.dtype, self._number
         if (value.shape, value.dtype, value.data.device_id) != expected:
             return value.get()
@@ -135,8 +141,7 @@ class CupyDevice:
         return {launch.symbol: module.get_function(launch.symbol) for launch in launches}
 
     def launch(self, function: Any, launch: Launch, buffers: Sequence[Span]) -> None:
-        # CuPy passes a Python int as eight bytes, which is what a pointer is.
-        function((launch.grid,), (launch.block,), [span.address for span in buffers], 0, self._stream)
+        function((launch.grid,), (launch.block,), tuple([np.uint64(span.address) for span in buffers]), 0, self._stream)
 
     @functools.cached_property
     def _blas(self) -> tuple[Any, int]:

@@ -93,7 +93,7 @@ def to_device(device: Device, value: Any, shape: Shape) -> list[Memory]:
         if not isinstance(value, tuple | list) or len(value) != len(shape.elements):
             conform(value, shape)
         return [memory for pair in zip(value, shape.elements) for memory in to_device(device, *pair)]
-    if not isinstance(value, np.ndarray | Literal):
+    if not isinstance(value, Literal):
         value = device.adopt(value, dense(shape))
         if isinstance(value, Memory):
             return [value]

@@ -90,8 +90,14 @@ template <class I, class T> INLINE I clamp_index(T x, I low, I high) {
 
 // NaN propagates, and -0 is below +0.
 
-template <class T> INLINE T maximum(T a, T b) { return a == b ? bit_cast<T>(Bits<T>(word(a) & word(b))) : a > b || a != a ? a : b; }
-template <class T> INLINE T minimum(T a, T b) { return a == b ? bit_cast<T>(Bits<T>(word(a) | word(b))) : a < b || a != a ? a : b; }
+template <class T> INLINE T maximum(T a, T b) {
+  const T larger = (a > b) | (a != a) ? a : b, tied = bit_cast<T>(Bits<T>(word(a) & word(b)));
+  return a == b ? tied : larger;
+}
+template <class T> INLINE T minimum(T a, T b) {
+  const T smaller = (a < b) | (a != a) ? a : b, tied = bit_cast<T>(Bits<T>(word(a) | word(b)));
+  return a == b ? tied : smaller;
+}
 template <class T> INLINE T sign(T a) { return a > T(0) ? T(1) : a < T(0) ? T(-1) : a; }
 template <class T> INLINE bool is_finite(T a) { return a - a == 0; }
 INLINE f32 logistic(f32 x) { const f32 e = expf(-fabsf(x)); return (x < 0 ? e : 1) / (1 + e); }

@@ -1,0 +1,293 @@
+"""The part of CuPy that the GPU device uses, on host memory and the emulator.
+
+test_cupy_device.py holds each of these names and signatures to the installed CuPy's.
+"""
+
+import bisect
+import ctypes
+import sys
+import time
+from types import SimpleNamespace
+
+import numpy as np
+
+from xlabench.backends.gpu import nvrtc
+from xlabench.backends.gpu.device import Gemm, Launch, Matrix, Span
+from xlabench.backends.gpu.emulator import Emulator
+from xlabench.core import ElementType
+
+CAPACITY = 1 << 30
+DATA_TYPES = {"CUDA_R_32F": (0, "f32"), "CUDA_R_64F": (1, "f64"), "CUDA_R_16F": (2, "f16"), "CUDA_R_16BF": (14, "bf16")}
+
+
+class _HostMemory(Emulator):
+    def _bytes(self, span):
+        return np.frombuffer((ctypes.c_char * span.size).from_address(span.address), np.uint8)
+
+
+_device = _HostMemory()
+_ends = {}
+_streams = []
+log = []
+
+
+def _to_the_end(address):
+    """CUDA is given no sizes, so a kernel may use all from an address to the end of its allocation."""
+    starts = sorted(_ends)
+    return Span(address, _ends[starts[bisect.bisect_right(starts, address) - 1]] - address)
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
+class ndarray(np.ndarray):
+    def __new__(cls, shape, dtype=float, memptr=None, strides=None):
+        array = super().__new__(cls, shape, dtype, _device._bytes(Span(memptr.ptr, memptr.mem.size)), 0, strides)
+        array.memptr = memptr
+        return array
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self.ctypes.data, device_id=0)
+
+    def copy(self, order="C"):
+        return asarray(self)
+
+    def get(self):
+        log.append("download")
+        return np.array(self)
+
+
+def asarray(values):
+    array = ndarray(values.shape, values.dtype, alloc(values.nbytes))
+    array[...] = values
+    return array
+
+
+def from_dlpack(array):
+    return array.on_device
+
+
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id=-1):
+        self.ptr, self.size, self.owner = ptr, size, owner
+
+
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        self.mem, self.ptr = mem, mem.ptr + offset
+
+
+class _Block:
+    """Like CuPy's pool, it gives a freed block to the next request of that size."""
+
+    def __init__(self, size):
+        free = _pool.setdefault(size, [])
+        self.size, self.bytes = size, free.pop() if free else np.full(size + 512, 0xFF, np.uint8)
+        self.ptr = -(-self.bytes.ctypes.data // 512) * 512
+        _ends[self.ptr] = self.ptr + size
+        self._give_back = free.append
+
+    def __del__(self):
+        self._give_back(self.bytes)
+
+
+_pool = {}
+
+
+def alloc(size):
+    if size > CAPACITY:
+        raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
+    return MemoryPointer(_Block(size), 0)
+
+
+class Event:
+    def synchronize(self):
+        pass
+
+
+def get_elapsed_time(start_event, end_event):
+    return (end_event.time - start_event.time) * 1e3
+
+
+class Graph:
+    def __init__(self, actions):
+        self.actions = actions
+
+    def launch(self, stream=None):
+        log.append("graph")
+        for action in self.actions:
+            action()
+
+
+class Stream:
+    def __init__(self):
+        self.ptr, self.captured = id(self), None
+
+    def __enter__(self):
+        _streams.append(self)
+
+    def __exit__(self, *args):
+        _streams.pop()
+
+    def synchronize(self):
+        assert self.captured is None
+
+    def record(self, event=None):
+        event = event or Event()
+        event.time, event.stream = time.perf_counter(), self
+        return event
+
+    def wait_event(self, event):
+        log.append((self, "waits for", event.stream))
+
+    def begin_capture(self):
+        self.captured = []
+
+    def end_capture(self):
+        actions, self.captured = self.captured, None
+        return Graph(actions)
+
+    def _do(self, action):
+        assert self is get_current_stream()
+        action() if self.captured is None else self.captured.append(action)
+
+
+def get_current_stream():
+    return _streams[-1] if _streams else SimpleNamespace(ptr=0)
+
+
+class Device:
+    def __init__(self, device=None):
+        assert device == 0
+
+    def __enter__(self):
+        pass
+
+    def __exit__(self, *args):
+        pass
+
+
+class Module:
+    def load(self, cubin):
+        self.source, self.symbols = _compiled[cubin]
+
+    def get_function(self, name):
+        return Function(self, name)
+
+
+class Function:
+    def __init__(self, module, funcname):
+        assert funcname in module.symbols
+        self.module, self.name = module, funcname
+
+    def __call__(self, grid, block, args, shared_mem=0, stream=None):
+        assert all(type(arg) is np.uint64 for arg in args)
+        log.append("launch")
+        if "clock64" not in self.module.source:
+            launch, spans = Launch(self.name, *grid, *block), [_to_the_end(int(arg)) for arg in args]
+            built = _device.load(self.module.source, [Launch(symbol, 1, 1) for symbol in self.module.symbols])
+            stream._do(lambda: _device.launch(built[self.name], launch, spans))
+
+
+def getDeviceCount():
+    return 1
+
+
+def deviceSynchronize():
+    pass
+
+
+def getDevice():
+    return 0
+
+
+def getDeviceProperties(device):
+    return {"name": b"Fake GPU", "major": 8, "minor": 0}
+
+
+def memcpyAsync(dst, src, size, kind, stream):
+    assert stream == get_current_stream().ptr
+    name, *on_device = {1: ("upload", dst), 2: ("download", src), 3: ("copy", dst, src)}[kind]
+    assert all(_to_the_end(address).size >= size for address in on_device)
+    log.append(name)
+    get_current_stream()._do(lambda: ctypes.memmove(dst, src, size))
+
+
+def create():
+    return 7
+
+
+def setMathMode(handle, mode):
+    assert handle == 7
+
+
+def gemmStridedBatchedEx(
+    handle, transa, transb, m, n, k, alpha, A, Atype, lda, strideA, B, Btype, ldb, strideB, beta,
+    C, Ctype, ldc, strideC, batchCount, computeType, algo,
+):  # fmt: skip
+    assert get_current_stream().captured is None
+    types = {code: ElementType.of(name) for code, name in DATA_TYPES.values()}
+    scalar = ctypes.c_double if computeType == cublas.CUBLAS_COMPUTE_64F else ctypes.c_float
+    assert (handle, algo, scalar.from_address(alpha).value, scalar.from_address(beta).value) == (7, -1, 1, 0)
+    assert (types[Ctype] == "f64") == (scalar is ctypes.c_double)
+    a, b = Matrix(types[Atype], lda, strideA, transa == 1), Matrix(types[Btype], ldb, strideB, transb == 1)
+    tf32 = computeType == cublas.CUBLAS_COMPUTE_32F_FAST_TF32
+    call = Gemm(m, n, k, batchCount, a, b, Matrix(types[Ctype], ldc, strideC), tf32)
+    operands = [_device._bytes(_to_the_end(address)).copy() for address in (A, B)]
+    _device.gemm(call, *(Span(each.ctypes.data, each.size) for each in operands), _to_the_end(C))
+
+
+cublas = SimpleNamespace(
+    **{each.__name__: each for each in (create, setMathMode, gemmStridedBatchedEx)},
+    CUBLASError=RuntimeError,
+    CUBLAS_OP_N=0,
+    CUBLAS_OP_T=1,
+    CUBLAS_COMPUTE_32F=68,
+    CUBLAS_COMPUTE_64F=70,
+    CUBLAS_COMPUTE_32F_FAST_TF32=77,
+    CUBLAS_GEMM_DEFAULT=-1,
+)
+_runtime = SimpleNamespace(
+    **{each.__name__: each for each in (CUDARuntimeError, getDevice, getDeviceCount, getDeviceProperties, memcpyAsync)},
+    **{name: code for name, (code, _) in DATA_TYPES.items()},
+    deviceSynchronize=deviceSynchronize,
+    memcpyHostToDevice=1,
+    memcpyDeviceToHost=2,
+    memcpyDeviceToDevice=3,
+)
+_cuda = SimpleNamespace(
+    **{each.__name__: each for each in (Device, Event, Function, Graph, MemoryPointer, Module, Stream, UnownedMemory)},
+    **{each.__name__: each for each in (alloc, get_current_stream, get_elapsed_time)},
+    runtime=_runtime,
+    driver=SimpleNamespace(CUDADriverError=CUDARuntimeError),
+    memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
+)
+
+
+class _Cupy(SimpleNamespace):
+    __hash__ = object.__hash__
+
+
+cupy = _Cupy(cuda=_cuda, ndarray=ndarray, asarray=asarray, from_dlpack=from_dlpack)
+_compiled = {}
+
+
+def install(monkeypatch):
+    """NVRTC still compiles for real, and the emulator runs the source of what it made."""
+    compile_cuda = nvrtc.compile_cuda
+
+    def remembering(source, architecture):
+        binary = compile_cuda(source, architecture)
+        _compiled[binary.cubin] = source, list(binary.resources)
+        return binary
+
+    monkeypatch.setattr(nvrtc, "compile_cuda", remembering)
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setitem(sys.modules, "cupy_backends.cuda.libs", SimpleNamespace(cublas=cublas))
+    log.clear()

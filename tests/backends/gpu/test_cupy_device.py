@@ -1,0 +1,181 @@
+"""The CuPy device: on a stand-in whose signatures are the real package's, and on a real GPU where there is one."""
+
+import inspect
+import re
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import xlabench as xb
+from tests.backends.gpu import fake_cupy
+from tests.backends.gpu.support import check, module_of, small_workload
+from tests.random_modules import assert_close, random_arguments
+from xlabench.backends.gpu import nvrtc, roofline, why_no_gpu
+from xlabench.backends.gpu.cupy_device import current_gpu
+
+TRANSPOSED = module_of("x = T[3,4]{0,1} parameter(0)  ROOT r = T[3,4]{0,1} negate(x)")
+X = np.arange(12, dtype=np.float32).reshape(3, 4)
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    if not nvrtc.is_installed():
+        pytest.skip("NVRTC is not installed")
+    fake_cupy.install(monkeypatch)
+    return fake_cupy
+
+
+@pytest.fixture(params=["fake", pytest.param("gpu", marks=pytest.mark.gpu)])
+def cupy(request):
+    request.getfixturevalue(request.param)
+    return sys.modules["cupy"]
+
+
+def real_parameters(function):
+    """Cython keeps a signature in the docstring, with C types."""
+    for doc in (function.__doc__, getattr(function, "__init__", None).__doc__):
+        if found := re.match(r"\s*[\w.]+\((.*?)\)(?: ->.*)?$", doc or "", re.MULTILINE):
+            return parameters_in(found[1])
+    return [(p.name, p.default is not p.empty) for p in inspect.signature(function).parameters.values()]
+
+
+def parameters_in(text):
+    pairs = [part.partition("=") for part in text.split(",") if part.strip() not in ("", "*")]
+    return [(name.partition(":")[0].split()[-1], bool(default)) for name, default, _ in pairs]
+
+
+def assert_takes_the_same(fake, real, where):
+    """The stand-in may leave out optional parameters at the end."""
+    names = [name for name in inspect.signature(fake).parameters if name != "self"]
+    real = [each for each in real if each[0] != "self"]
+    assert names == [name for name, _ in real[: len(names)]], where
+    assert all(optional for _, optional in real[len(names) :]), where
+
+
+def test_the_stand_in_has_cupys_names_constants_and_signatures():
+    pending, compared = [("cupy", fake_cupy.cupy, pytest.importorskip("cupy"))], 0
+    # The device calls neither of the first two, and Cython keeps no signature for the third.
+    skipped = ("cupy.asarray", "cupy.cuda.Graph", "cupy.cuda.Function.__call__")
+    while pending:
+        where, fake, real = pending.pop()
+        if isinstance(fake, int):
+            assert fake == real, where
+        elif isinstance(fake, SimpleNamespace | type):
+            names = [name for name in vars(fake) if not name.startswith("_") or name in ("__enter__", "__call__")]
+            pending += [(f"{where}.{name}", getattr(fake, name), getattr(real, name)) for name in names]
+        is_built = isinstance(fake, type) and {"__init__", "__new__"} & set(vars(fake))
+        if (is_built or inspect.isfunction(fake)) and where not in skipped:
+            assert_takes_the_same(fake, real_parameters(real), where)
+            compared += 1
+    assert compared > 25
+
+
+def test_the_stand_in_has_the_signatures_of_cupys_cublas():
+    # The extension cannot be imported without the cuBLAS library, but its docstrings are in the file.
+    (extension,) = Path(pytest.importorskip("cupy_backends.cuda.libs").__file__).parent.glob("cublas.*.so")
+    contents = extension.read_bytes()
+    for name, fake in vars(fake_cupy.cublas).items():
+        assert name.encode() in contents
+        if inspect.isfunction(fake):
+            signature = re.search(rb"\0%s\((.*?)\)" % name.encode(), contents)[1].decode()
+            assert_takes_the_same(fake, parameters_in(signature), name)
+
+
+@pytest.mark.parametrize("name", ["lstm_scan", "attention"])
+def test_a_program_with_loops_and_products(name, cupy):
+    check(xb.optimize(small_workload(name), target="gpu"), [current_gpu()])
+
+
+@pytest.mark.parametrize("type_", ["f16", "bf16", "f64"])
+def test_each_type_of_product(type_, cupy):
+    entry = (
+        "a = T[5,8]{0,1} parameter(0)  ROOT r = T[5,5] dot(a, a), lhs_contracting_dims={1}, rhs_contracting_dims={1}"
+    )
+    check(module_of(entry, type_), [current_gpu()])
+
+
+def test_arguments_on_the_device_in_any_order_type_or_alignment(cupy):
+    negate = xb.compile(TRANSPOSED, "gpu")
+    misaligned = cupy.asarray(np.concatenate([X[0, :1], X.T.ravel()]))[1:].reshape(4, 3).T
+    for argument in (X, cupy.asarray(X), cupy.asarray(X.T.copy()).T, misaligned, cupy.asarray(X.astype(np.float64))):
+        np.testing.assert_array_equal(negate(argument), -X)
+    with pytest.raises(xb.Error, match=r"argument 0 \(x\): expected f32\[3,4\]"):
+        negate(cupy.asarray(X[1:]))
+
+
+def test_nothing_crosses_to_the_host_until_it_is_read(fake):
+    negate, array = xb.compile(TRANSPOSED, "gpu"), fake.asarray(X.T.copy()).T
+    foreign = SimpleNamespace(on_device=array, __dlpack_device__=lambda: (2, 0))
+    result = negate(negate(negate(foreign)))
+    shared = np.from_dlpack(result)
+    assert fake.log == ["launch"] * 3
+    np.testing.assert_array_equal(shared, -X)
+    np.testing.assert_array_equal(result, -X)
+    assert fake.log[3:] == ["download"]
+
+
+@pytest.mark.gpu
+def test_cupy_takes_a_result_by_dlpack(gpu):
+    import cupy
+
+    np.testing.assert_array_equal(cupy.from_dlpack(xb.compile(TRANSPOSED, "gpu")(X)).get(), -X)
+
+
+def test_the_callers_stream_is_ordered_with_ours(fake):
+    negate, theirs = xb.compile(TRANSPOSED, "gpu"), fake.Stream()
+    with theirs:
+        negate(X)
+    (ours, _, first), *_, (waiter, _, last) = fake.log
+    assert (first, waiter, last) == (theirs, theirs, ours)
+
+
+def test_a_counted_loop_becomes_one_graph(fake):
+    module = small_workload("heat_loop")
+    compiled, arguments = xb.compile(module, "gpu"), random_arguments(module)
+    for _ in range(6):
+        fake.log.clear()
+        assert_close(compiled(*arguments), xb.evaluate(module, *arguments))
+    assert fake.log == ["upload", "graph", "download"]
+
+
+def test_a_profile_names_the_card_and_has_a_roofline(cupy, monkeypatch):
+    monkeypatch.setattr(roofline.measure_roofline.__wrapped__, "__defaults__", (64,))
+    profile = xb.compile(TRANSPOSED, "gpu").profile(X, seconds=0.01)
+    assert profile.backend == "gpu"
+    assert current_gpu().name in profile.note
+    assert profile.kernels[0].roofline_share > 0
+    roofline.measure_roofline.cache_clear()
+
+
+def test_too_little_memory_is_an_error(cupy):
+    huge = module_of("x = T[] parameter(0)  ROOT r = T[1000000,1000000] broadcast(x), dimensions={}")
+    with pytest.raises(xb.Error, match=r"too little GPU memory.*smaller shapes"):
+        xb.compile(huge, "gpu")(1.0)
+    np.testing.assert_array_equal(xb.compile(TRANSPOSED, "gpu")(X), -X)
+
+
+def test_without_cupy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(xb.Error, match=r"CuPy is not installed; pip install.*gpu-emulator"):
+        xb.compile(TRANSPOSED, "gpu")
+
+
+@pytest.mark.parametrize(
+    ("status", "reason"), [("cudaErrorInsufficientDriver", "driver is missing"), ("cudaErrorNoDevice", "no usable GPU")]
+)
+def test_without_a_driver_or_a_card(status, reason, fake, monkeypatch):
+    def fail():
+        raise fake.CUDARuntimeError(status)
+
+    monkeypatch.setattr(fake.cupy.cuda.runtime, "getDeviceCount", fail)
+    with pytest.raises(xb.Error, match=reason):
+        xb.compile(TRANSPOSED, "gpu")
+
+
+def test_the_real_cupy_on_a_machine_without_a_gpu():
+    if pytest.importorskip("cupy").cuda.is_available():
+        pytest.skip("this machine has a GPU")
+    assert re.search("driver is missing|no usable GPU", why_no_gpu())
