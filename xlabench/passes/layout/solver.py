@@ -69,17 +69,19 @@ def _flood(network: Network) -> None:
 
 
 def _followers(buffer: Buffer, copied: set[Buffer], limit: int) -> Iterator[tuple[Buffer, Order]]:
-    """The buffers that might gain from following one, each with the order that it would take."""
+    """The buffers that might gain from following one, each with the order that it would take.
+
+    Where it needs a copy of an operand that is not yet in `copied`, up to `limit` other users are offered that copy.
+    """
     for link in buffer.links:
         if not link.cost or link.holds():
             continue
         other, order = link.across(buffer)
         if order is not None:
             yield other, order
-        if link.needs_copy and other is link.source and other not in copied:
-            # The operand is copied anyway, so its other users could share the copy.
+        if link.needs_copy and other is link.source and other not in copied and limit:
             copied.add(other)
-            for use in other.links[: max(limit, 0)]:  # Any other link gives no move, but counts as a visit.
+            for use in other.links[:limit]:  # Any other link gives no move, but counts as a visit.
                 yield (use.target, buffer.order) if use.needs_copy and use.source is other else (other, other.order)
 
 
@@ -114,7 +116,7 @@ class _Cut:
         taken, latest = {start}, start
         copied: set[Buffer] = set()
         while True:
-            for other, order in _followers(latest, copied, allowed - visits):
+            for other, order in _followers(latest, copied, max(allowed - visits, 0) if trail else 0):
                 visits += 1
                 fits = visits + len(other.links) <= allowed
                 if fits and other not in taken and other.order != order and other.can_take(order):
