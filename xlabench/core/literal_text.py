@@ -73,7 +73,7 @@ def _braces_fit(text: str, dimensions: tuple[int, ...], per_element: int) -> boo
         if len(expected) * size > len(skeleton):
             return False
         expected = b"{" + expected * size + b"}"
-    return skeleton == expected
+    return bool(skeleton == expected)
 
 
 def _written_dimensions(dimensions: tuple[int, ...]) -> tuple[int, ...]:

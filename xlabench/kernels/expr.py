@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -210,7 +211,8 @@ class Graph:
         return rewrite
 
 
-class Rewrite(NamedTuple):
+@dataclass
+class Rewrite:
     mapping: Mapping[Var, Index]
     done: dict[Expr, Expr]
 

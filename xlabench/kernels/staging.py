@@ -21,15 +21,15 @@ def _indices(stage: Stage, exprs: Sequence[Expr]) -> list[Index]:
 
 
 def _split(program: Program, stage: Stage) -> dict[Var, Index]:
-    for index in _indices(stage, reachable(stage.roots)):
-        for atom in index.terms:
-            for var, factor in atom.numerator.terms.items() if isinstance(atom, Quotient | Remainder) else ():
-                assert isinstance(atom, Quotient | Remainder)
-                inner, uneven = divmod(atom.divisor, abs(factor))
-                if isinstance(var, Var) and var not in stage.ordered and not uneven and 1 < inner < var.size:  # noqa: SIM102
-                    if var.size % inner == 0:
-                        parts = map(program.graph.fresh_variable, (var.size // inner, inner))
-                        return {var: Index(0, zip(parts, (inner, 1)))}
+    atoms = [atom for index in _indices(stage, reachable(stage.roots)) for atom in index.terms]
+    for division in [atom for atom in atoms if isinstance(atom, Quotient | Remainder)]:
+        for var, factor in division.numerator.terms.items():
+            inner, uneven = divmod(division.divisor, abs(factor))
+            if not isinstance(var, Var) or var in stage.ordered or uneven:
+                continue
+            if 1 < inner < var.size and var.size % inner == 0:
+                parts = map(program.graph.fresh_variable, (var.size // inner, inner))
+                return {var: Index(0, zip(parts, (inner, 1)))}
     return {}
 
 
@@ -123,8 +123,8 @@ def without_repeats(program: Program, stage: Stage) -> list[Stage]:
         stage = pending.pop()
         rows, top = stage.rows, stage.reductions
         inner = [expr for expr in reachable(stage.roots) if expr.op == "reduce"]
-        stray = [expr for expr in inner if (expr.free != rows if expr in top else not expr.free >= rows)]
-        if stray := top if stage.ordered else stray:
+        stray = [e for e in inner if ((e.free != rows or stage.ordered) if e in top else not e.free >= rows)]
+        if stray:
             pending += reversed(hoisted(program, stage, siblings(stray)[0]))
             continue
         full = [store for store in stage.stores if set(store.variables) == set(stage.variables)]

@@ -109,3 +109,13 @@ def test_a_fusion_deeper_than_the_python_stack():
     executable = xb.compile(module, passes=[])
     assert not executable.fallbacks
     assert list(np.asarray(executable(np.arange(5)))) == [1501 * n for n in range(5)]
+
+
+def test_a_long_chain_of_shuffles_does_not_grow_its_indices_without_bound():
+    @xb.computation("s32[3,5,7]")
+    def module(x):
+        for _ in range(40):
+            x = x.T.reshape(3, 5, 7)[::-1] + 1
+        return x
+
+    check(module, compare=assert_identical)

@@ -22,8 +22,10 @@ class Loop(NamedTuple):
 class Derived(NamedTuple):
     """Some other function of some loops."""
 
-    how: object
+    digest: int
     loops: frozenset[Loop]
+    depth: int
+    """How many functions are composed in it."""
 
 
 Label = Loop | Derived | None
@@ -40,8 +42,8 @@ class Access(NamedTuple):
         return _loops(self.labels)
 
     @property
-    def is_direct(self) -> bool:
-        return not any(isinstance(label, Derived) for label in self.labels)
+    def depth(self) -> int:
+        return _depth(self.labels)
 
     def in_memory_order(self, shape: Shape) -> tuple[Label, ...]:
         return tuple(filter(None, (self.labels[d] for d in shape.minor_to_major[::-1])))
@@ -49,6 +51,14 @@ class Access(NamedTuple):
 
 def _loops(labels: Iterable[Label]) -> frozenset[Loop]:
     return frozenset().union(*(label.loops if isinstance(label, Derived) else {label} for label in labels if label))
+
+
+def _depth(labels: Iterable[Label]) -> int:
+    return max((label.depth for label in labels if isinstance(label, Derived)), default=0)
+
+
+def _derived(how: object, labels: tuple[Label, ...]) -> Derived:
+    return Derived(hash((how, labels)), _loops(labels), _depth(labels) + 1)
 
 
 def new_loops(sizes: Sequence[int], taken: Iterable[Loop] = ()) -> tuple[Label, ...]:
@@ -78,7 +88,7 @@ def _regrouped(labels: Sequence[Label], sizes: Sequence[int], new_sizes: Sequenc
     for size in new_sizes:
         span = before, before * size
         touched = tuple(label for (start, end), label in spans.items() if start < span[1] and end > span[0])
-        regrouped.append(None if size == 1 else spans.get(span) or Derived((span, touched), _loops(touched)))
+        regrouped.append(None if size == 1 else spans.get(span) or _derived(span, touched))
         before *= size
     return regrouped
 
@@ -90,8 +100,7 @@ def operand_access(node: Node, number: int, operand: Shape, access: Access) -> A
         return Access((), True)
 
     def somehow(again: bool) -> Access:
-        how = node.name, number, labels
-        return Access(tuple(Derived((how, d), access.loops) for d in range(operand.rank)), repeats or again)
+        return Access(tuple(_derived((node.name, number, d), labels) for d in range(operand.rank)), repeats or again)
 
     if opcode == "broadcast":
         kept = [labels[d] if size > 1 else None for d, size in zip(attrs["dimensions"], operand.dimensions)]
@@ -112,7 +121,7 @@ def operand_access(node: Node, number: int, operand: Shape, access: Access) -> A
         return Access(tuple(moved[d] for d in range(operand.rank)), repeats and reduced_size(node, operand) <= TINY)
     if opcode == "slice":
         triples = zip(labels, attrs["slice"], operand.dimensions)
-        return Access(tuple(x if r == (0, n, 1) else Derived((r, x), _loops([x])) for x, r, n in triples), repeats)
+        return Access(tuple(x if r == (0, n, 1) else _derived(r, (x,)) for x, r, n in triples), repeats)
     if opcode in ("reverse", "dynamic-slice", "dynamic-update-slice", "scatter"):
         return somehow(False)
     if opcode == "concatenate":

@@ -74,7 +74,8 @@ def worth_repeating(editor: Editor, fusible: set[str]) -> dict[str, int]:
     for node in editor:
         if node.name not in fusible or node.opcode in ONLY_AS_ROOT:
             continue
-        total, reads = weight(node), {}
+        total = weight(node)
+        reads: dict[str, int] = {}
         for operand in editor.operands(node):
             inlined = operand.name in cheap or (operand.name in cones and len(editor.users(operand.name)) == 1)
             if inlined and not (node.opcode == "broadcast" and cones[operand.name].weight):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 MOST_MEMBERS, MOST_OUTPUTS = 400, 8
 _MOST_COPIES, _MOST_WASTE, _MOST_PARTS = 6, 3, 4
-_LONGEST_ROW = 1 << 15
+_DEEPEST_INDEX, _LONGEST_ROW = 4, 1 << 15
 _PRODUCTS = frozenset({"dot", "convolution"})
 
 
@@ -45,7 +45,7 @@ class Group:
 
     def is_outer(self, access: Access) -> bool:
         """Whether only outer loops index it, so that each element is computed once however often it is read."""
-        return access.is_direct and access.loops == set(self.order[: len(access.loops)])
+        return not access.depth and access.loops == set(self.order[: len(access.loops)])
 
 
 Uses = dict[Group, set[Access]]
@@ -111,6 +111,8 @@ class Grouping:
             return "loop fusion is switched off"
         if len(group.members) >= MOST_MEMBERS or len(accesses) > 4 * _MOST_COPIES:
             return f"the kernel of %{root.name} is as large as one may be"
+        if any(access.depth > _DEEPEST_INDEX for access in accesses):
+            return f"the kernel of %{root.name} would spend more on working out indices than it saves"
         if node.name in group.kept_out:
             return f"%{root.name} updates an array in place, and this is that array or reads it"
         if node.opcode in costs.ONLY_AS_ROOT or node.shape.is_tuple:
@@ -160,7 +162,7 @@ class Grouping:
             return None
         if access.labels == host.access.labels and node.shape.minor_to_major == root.shape.minor_to_major:
             return host if node.shape.dimensions == root.shape.dimensions else None
-        is_row = host.rows == access.loops or (node.opcode == "reduce" and not self._is_tiny(node))
+        is_row = bool(access.loops) and host.rows in (None, access.loops) and self.options.rows
         return host if is_row and access.labels == new_loops(node.shape.dimensions) and host.is_outer(access) else None
 
     def _starts_epilogue(self, node: Node, uses: Uses) -> bool:

@@ -101,8 +101,8 @@ class MemoryEmitter(Emitter):
         scope = self.vector_scope(frozenset(store.variables))
         lanes = scope.lanes if scope else 0
         value = f.cast("zext", self.spread(store.value, lanes), element)
-        guard = store.guard and self.value(store.guard)
-        mask = self._both(scope and scope.mask, guard if guard and guard.lanes else None)
+        guard = self.value(store.guard) if store.guard else None
+        mask = self._both(scope.mask if scope else None, guard if guard and guard.lanes else None)
         stride = store.offset.stride(scope.vector) if scope and scope.vector else 1
         if stride == -1:
             backwards = range(lanes)[::-1]
