@@ -96,6 +96,11 @@ def test_invariant_work_leaves_the_loop():
     assert "each iteration of w" in result["f"].node.origin.steps[-1].note
 
 
+def test_a_loop_whose_only_result_is_unchanged_goes_when_work_is_hoisted():
+    module = loop("e = exponential(b); c = add(a, e); next = tuple(j, c, b)", after="r = get-tuple-element(w), index=2")
+    assert opcodes(run(passes.WhileLoopInvariantCodeMotion(), module)) == ["parameter"] * 2
+
+
 @pytest.mark.parametrize(
     "body",
     [

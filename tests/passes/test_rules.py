@@ -9,7 +9,7 @@ import xlabench as xb
 from tests.passes.programs import formula, program
 from tests.random_modules import assert_close, assert_identical, random_arguments
 from xlabench.passes.base import REGISTRY
-from xlabench.passes.rewrite import RulePass
+from xlabench.passes.rewrite import RuleList, RulePass
 
 
 def full(name, shape, value):
@@ -433,6 +433,25 @@ def test_a_bitcast_keeps_reading_the_same_bytes():
     result = xb.passes.AlgebraicSimplifier()(module)
     assert result is not module
     np.testing.assert_array_equal(xb.evaluate(result, x), x.T.ravel())
+
+
+def test_folding_settles_under_a_bitcast_of_another_layout():
+    module = program(f"{full('c', 'f32[2,3]', 3)}; n = f32[2,3]{{0,1}} copy(c); b = s32[6] bitcast(n)")
+    simplifier = xb.passes.AlgebraicSimplifier()
+    assert simplifier.fired(module).total() < 10
+    assert xb.evaluate(simplifier(module)) == xb.evaluate(module)
+
+
+def test_rules_that_undo_each_other_are_an_error():
+    rules = RuleList()
+    rules.on("negate")(lambda x: -x.operand)
+
+    class Endless(RulePass, abstract=True):
+        name = "endless"
+
+    Endless.rules = rules
+    with pytest.raises(xb.Error, match="undo each other"):
+        xb.optimize(program(f"{X}; r = negate(x)"), [Endless()])
 
 
 def test_unsafe_and_rounding_rules_are_options():

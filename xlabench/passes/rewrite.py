@@ -14,6 +14,7 @@ from xlabench.passes.base import Pass, first_paragraph, hyphenated, spelling
 from xlabench.passes.term import Term, Terms
 
 LABELS = ("exact", "rounding", "unsafe")
+_FIRINGS_PER_INSTRUCTION = 1000
 Rewrite = Callable[[Term], Term | None]
 """Gives what replaces an instruction, or None to leave it."""
 
@@ -95,7 +96,7 @@ def _rewrite(editor: Editor, rules: dict[str, list[Rule]], fired: Counter[str], 
     """Visit operands before their users, and after each change only what it may have affected."""
     terms, nodes = Terms(editor), editor.nodes
     stack = [name for name, node in reversed(nodes.items()) if node.opcode in rules]
-    waiting = set(stack)
+    waiting, budget = set(stack), _FIRINGS_PER_INSTRUCTION * len(nodes)
     while stack:
         name = stack.pop()
         waiting.discard(name)
@@ -114,6 +115,8 @@ def _rewrite(editor: Editor, rules: dict[str, list[Rule]], fired: Counter[str], 
             if not isinstance(result, Term):
                 raise Error(f"the rule {rule.name} must give a term or None, not {type(result).__name__}")
             fired[rule.name] += 1
+            if (budget := budget - 1) < 0:
+                raise Error(f"its rules undo each other in {editor.name}; try disabling {rule.name}")
             made, terms.made = terms.made, []
             users = [user for user in editor.users(name) if user not in made]
             editor.replace(term.node, result.node, except_in=made)

@@ -34,6 +34,11 @@ class Terms:
             term = self._terms[name] = Term(self, self.editor.nodes[name])
         return term
 
+    def laid_out(self, shape: Shape) -> Shape:
+        """What may replace the matched instruction keeps the layout that was written."""
+        matched = self.read[0].shape
+        return matched if shape.is_array and shape.compatible(matched) else shape
+
 
 class Term:
     """An instruction that a rule matches or builds. `term["dimensions"]` is an attribute.
@@ -113,7 +118,7 @@ class Term:
     def new(self, opcode: str, *operands: Term, shape: Shape | str | None = None, **attributes: Any) -> Term:
         """A new instruction. Give `shape` where the operands do not imply it."""
         terms = self._terms
-        editor, matched = terms.editor, terms.read[0].shape
+        editor = terms.editor
         nodes = [editor.nodes[operand.name] for operand in operands]
         op = find_op(opcode)
         if op is None:
@@ -123,8 +128,8 @@ class Term:
             shape = op.result_shape(site)
         elif isinstance(shape, str):
             shape = Shape.parse(shape)
-        if shape.is_array and shape.compatible(matched) and opcode not in ("bitcast", "copy", "constant"):
-            shape = matched  # So the replacement keeps the layout that was written.
+        if opcode not in ("bitcast", "copy"):
+            shape = terms.laid_out(shape)
         parents = [editor.nodes[term.name] for term in dict.fromkeys(terms.read)]
         node = editor.add(opcode, nodes, attributes, parents=parents, shape=shape)
         terms.made.append(node.name)
@@ -149,7 +154,7 @@ class Term:
         """A new constant, of this term's type unless another is given."""
         with np.errstate(all="ignore"):
             array = np.array(value, ElementType.of(element_type or self.element_type).dtype)
-        shape = Shape.array(array.dtype, array.shape)
+        shape = self._terms.laid_out(Shape.array(array.dtype, array.shape))
         return self.new("constant", shape=shape, value=Literal(shape, array))
 
     def full(self, value: Any) -> Term:

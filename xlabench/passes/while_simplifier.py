@@ -56,10 +56,11 @@ def _sink_constants(loop: Loop) -> None:
 
 
 def drop_unused_state(loop: Loop) -> None:
-    editor, invariants, count = loop.editor, loop.invariants(), len(loop.node.shape.elements)
+    editor = loop.editor
     editor.remove_dead([loop.name, *editor.users(loop.name)])
     if loop.name not in editor:
         return
+    invariants, count = loop.invariants(), len(loop.node.shape.elements)
     users = [editor[name] for name in editor.users(loop.name)]
     by_element = editor.root != loop.name and all(takes_element(editor, user) for user in users)
     read_after = {user.attrs["index"] for user in users} if by_element else set(range(count))

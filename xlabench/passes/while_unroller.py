@@ -55,4 +55,4 @@ def unroll(loop: Loop, trips: int) -> None:
     for user in [editor[name] for name in editor.users(result.name)]:
         if takes_element(editor, user):
             editor.replace(user, editor[result.operands[user.attrs["index"]]])
-    editor.remove_dead(made)
+    editor.remove_dead([*made, result.name])
