@@ -2,7 +2,8 @@
 
 from xlabench.views import cost, diff, generated_code, trace, why  # noqa: F401  Each registers its types' views.
 from xlabench.views.api import bits, chrome_trace, graph, layout, side_by_side
+from xlabench.views.document import report
 from xlabench.views.figures import plot
 from xlabench.views.page import html as html
 
-__all__ = ["bits", "chrome_trace", "graph", "layout", "plot", "side_by_side"]
+__all__ = ["bits", "chrome_trace", "graph", "layout", "plot", "report", "side_by_side"]

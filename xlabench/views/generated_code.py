@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from xlabench.backends.executable import Executable
 from xlabench.views import units
@@ -45,7 +45,9 @@ def source_html(source: str) -> Html:
     return join(tag("pre.xb-code", marked), left_out(len(lines) - _MAX_LINES, "line", "`.source` has them all."))
 
 
-def sources_html(sources: Mapping[str, str], selected: str | None = None, remarks: Mapping[str, Content] = {}) -> Html:
+def sources_html(
+    sources: Mapping[str, str], selected: str | None = None, about: Callable[[str], Content] | None = None
+) -> Html:
     """The selected kernel's code, or else the first one's, and a list of the others."""
     if not sources:
         return note("No code was generated.")
@@ -54,7 +56,8 @@ def sources_html(sources: Mapping[str, str], selected: str | None = None, remark
     kernels = join(others, left_out(len(sources) - len(others), "kernel"))
     return join(
         fold(units.count(len(sources), "kernel"), kernels, is_open=len(sources) <= 24) if len(sources) > 1 else None,
-        heading(link(shown), units.count(sources[shown].count("\n") + 1, "line"), remarks.get(shown)),
+        heading(link(shown), units.count(sources[shown].count("\n") + 1, "line")),
+        about(shown) if about else None,
         source_html(sources[shown]),
     )
 

@@ -85,11 +85,11 @@ def by_figure(figures: Mapping[str, float], show: Callable[[float], str]) -> Col
     return paint
 
 
-def by_time(profile: Profile) -> Coloring:
+def by_time(profile: Profile, caveat: str = "") -> Coloring:
     seconds: dict[str, float] = defaultdict(float)
     for kernel in profile.kernels:
         seconds[kernel.instruction.path] += kernel.time.median
-    return by_figure(seconds, seconds_text)
+    return by_figure(seconds, lambda time: seconds_text(time) + caveat)
 
 
 COLORINGS: Mapping[str, Coloring] = {"kind": by_kind, "type": by_type, "layout": by_layout}

@@ -44,13 +44,13 @@ def _tick(seconds: float) -> str:
     return seconds_text(seconds) if seconds else "0"
 
 
-def kernels_chart(profile: Profile, selected: str | None = None, width: int = 720) -> Chart:
+def kernels_chart(profile: Profile, selected: str | None = None, width: int = 720, time: str = "time") -> Chart:
     def look(kernel: KernelProfile) -> Box:
         color = _FALLBACK.color if kernel.is_fallback else colors.BLUE
         return Box(0, 0, 0, 0, color, instruction=kernel.instruction.path, hatched=kernel.is_fallback)
 
     kernels = _slowest(profile, _BARS, selected)
-    label = "median time, and its quartiles" if any(kernel.time.spread for kernel in kernels) else "time"
+    label = "median time, and its quartiles" if any(kernel.time.spread for kernel in kernels) else time
     legend = [_FALLBACK] if any(kernel.is_fallback for kernel in kernels) else []
     return _bars([(kernel.name, kernel.time, look(kernel)) for kernel in kernels], label, width, legend)
 
@@ -93,16 +93,16 @@ def _kernel_row(kernel: KernelProfile, whole: float, selected: str | None) -> li
     ]
 
 
-def kernels_html(profile: Profile, selected: str | None = None) -> Html:
+def kernels_html(profile: Profile, selected: str | None = None, time: str = "time") -> Html:
     """The bars, the roofline and the table."""
     if not profile.kernels:
         return note("This program launches no kernel.")
     roof, whole = profile.roofline, sum(kernel.time.median for kernel in profile.kernels) or 1
     shown = _slowest(profile, 40, selected)
-    columns = ["kernel", ">time", ">share", ">launches", ">FLOPs", ">bytes", ">of roofline", "shape"]
+    columns = ["kernel", f">{time}", ">share", ">launches", ">FLOPs", ">bytes", ">of roofline", "shape"]
     return join(
         beside(
-            chart_html(kernels_chart(profile, selected, 370 if roof else 700), selected),
+            chart_html(kernels_chart(profile, selected, 370 if roof else 700, time), selected),
             chart_html(roofline_chart(profile, roof, selected, 320), selected) if roof else None,
         ),
         table(columns, [_kernel_row(kernel, whole, selected) for kernel in shown]),

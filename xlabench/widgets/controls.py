@@ -105,7 +105,7 @@ def _stage_rows(scene: Scene, names: list[str]) -> Content:
         title = button(clip(name, 60), "stage", name, hint=hint, disabled=number is None)
         more = tag("div.xb-about", _about(name, step, state), long) if step else None
         details = (
-            tag("details", tag("summary", "ⓘ", title="Explanation and options"), more, data_key=name) if step else None
+            tag("details", tag("summary", "i", title="Explanation and options"), more, data_key=name) if step else None
         )
         return tag(
             f"div.xb-stage.{kind}{place}", tag("span.box", box), " ", title, " ", tag("span.effect", short), details

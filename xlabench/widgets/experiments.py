@@ -11,7 +11,9 @@ import numpy as np
 from xlabench import backends
 from xlabench.analysis.cost import Cost, cost
 from xlabench.analysis.diff import Diff, diff
+from xlabench.backends import gpu
 from xlabench.backends.executable import Executable
+from xlabench.backends.gpu.nvrtc import Resources
 from xlabench.backends.memory_report import Memory
 from xlabench.backends.timing import Profile
 from xlabench.core import Array, Error, Literal, Value
@@ -29,7 +31,7 @@ T = TypeVar("T")
 
 _PLAN, _COST, _DIFF, _CHECK = Kind(24), Kind(8), Kind(12), Kind(8)
 _ARGUMENTS, _REFERENCE, _REFERENCE_SAMPLES = Kind(1), Kind(1), Kind(1)
-_EXECUTABLE = Kind(4, interruptible=False)
+_EXECUTABLE, _ESTIMATE, _RESOURCES = Kind(4, interruptible=False), Kind(8), Kind(8, interruptible=False)
 _RESULT, _VALUE, _PROFILE, _ERROR, _ERRORS = Kind(2), Kind(3), Kind(48), Kind(48), Kind(4)
 
 _SAMPLE_SIZE = 2048
@@ -63,6 +65,15 @@ class Experiments:
     def diff(self, before: Module, after: Module) -> Task[Diff]:
         return Task(_DIFF, (before, after), "Comparing", lambda: diff(before, after))
 
+    def why_no_gpu(self) -> Task[str | None]:
+        return Task(_CHECK, "gpu", "Looking for a GPU", gpu.why_no_gpu)
+
+    def estimate(self, module: Module, card: str) -> Task[gpu.Report]:
+        return Task(_ESTIMATE, (module, card), "Generating CUDA", lambda: gpu.report(module, card))
+
+    def resources(self, report: gpu.Report) -> Task[Mapping[str, Resources] | None]:
+        return Task(_RESOURCES, (report.module, report.card), "Compiling with NVRTC", report.resources)
+
     def is_heavy(self) -> Task[bool]:
         """Whether a run is so large that the user should ask for it. It fails where none is possible."""
 
@@ -73,7 +84,7 @@ class Experiments:
             check_fits(2 * size, f"running {module.name}")
             return size > _HEAVY_BYTES or self._store.get(self.cost(module)).flops > _HEAVY_FLOPS
 
-        return Task(_CHECK, None, "Checking that it can run", check)
+        return Task(_CHECK, "run", "Checking that it can run", check)
 
     def arguments(self) -> Task[Sequence[Any]]:
         def make() -> Sequence[Any]:

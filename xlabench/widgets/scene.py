@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
+from xlabench.backends.gpu import Report
+from xlabench.backends.timing import Profile
 from xlabench.ir import Instruction, Module
 from xlabench.widgets.experiments import Experiments
 from xlabench.widgets.selection import follow
@@ -70,6 +72,18 @@ class Scene:
         if is_heavy and not self.may_run_heavy:
             raise Missing("on request", "This program is large, so it runs only when you ask.")
         return self.later(task)
+
+    def backend(self, shown: Shown) -> str:
+        """What gives the values. Without a GPU, the evaluator runs the GPU's program."""
+        if shown.state.backend == "gpu" and self.later(self.experiments.why_no_gpu()):
+            return "evaluator"
+        return shown.state.backend
+
+    def times(self, shown: Shown) -> Profile | Report:
+        """Measured, or for a GPU that is not there an estimate: no other backend's time may pass for a GPU's."""
+        if shown.state.backend.startswith("gpu") and self.backend(shown) != "gpu":
+            return self.later(self.experiments.estimate(shown.module, shown.state.card))
+        return self.run(self.experiments.profile(shown.module, shown.state.backend))
 
     def _value(self, task: Task[T], *, now: bool) -> T:
         outcome = self.store.outcome(task) if now else None if self.is_static else self.store.peek(task)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from xlabench.backends.timing import Timing
+from xlabench.backends.memory_report import Memory
+from xlabench.backends.timing import Profile, Timing
 from xlabench.backends.units import bytes_text, seconds_text
 from xlabench.views import units
 from xlabench.views.errors import Distance
@@ -22,16 +23,22 @@ def _copies(scene: Scene, shown: Shown) -> int:
     return sum(node.opcode == "copy" for body in shown.module.bodies.values() for node in body.nodes)
 
 
-def _plan(scene: Scene, shown: Shown) -> Any:
+def _plan(scene: Scene, shown: Shown) -> Memory:
     return scene.analysis(scene.experiments.plan(shown.module, shown.state.target))
 
 
-def _time(scene: Scene, shown: Shown) -> Timing:
-    return scene.run(scene.experiments.profile(shown.module, shown.state.backend)).total
+class Estimate(NamedTuple):
+    seconds: float
+    card: str
+
+
+def _time(scene: Scene, shown: Shown) -> Timing | Estimate:
+    times = scene.times(shown)
+    return times.total if isinstance(times, Profile) else Estimate(times.seconds, times.card.name)
 
 
 def _error(scene: Scene, shown: Shown) -> Distance:
-    return scene.run(scene.experiments.error(shown.module, shown.state.backend))
+    return scene.run(scene.experiments.error(shown.module, scene.backend(shown)))
 
 
 def _moved(is_up: bool, text: str) -> Html:
@@ -51,13 +58,19 @@ def _amount_change(show: Callable[[int], str]) -> Callable[[int, int], Content]:
     return change
 
 
-def _time_change(now: Timing, before: Timing) -> Content:
-    if now is before:
-        return "same"
-    slower, faster = sorted((now, before), key=lambda timing: -timing.median)
-    if slower.quartiles[0] <= faster.quartiles[1] * (1 + _NOISE):
-        return "within noise"
-    return _moved(slower is now, f"{slower.median / faster.median:.3g}× {'slower' if slower is now else 'faster'}")
+def _time_change(now: Timing | Estimate, before: Timing | Estimate) -> Content:
+    if isinstance(now, Timing) and isinstance(before, Timing):
+        slower, faster = sorted((now, before), key=lambda timing: -timing.median)
+        is_noise = slower.quartiles[0] <= faster.quartiles[1] * (1 + _NOISE)
+        return "within noise" if is_noise else _pace(now.median, before.median)
+    if isinstance(now, Estimate) and isinstance(before, Estimate):
+        return _pace(now.seconds, before.seconds) if now.seconds != before.seconds else "same"
+    return "baseline was " + ("measured" if isinstance(now, Estimate) else "estimated")
+
+
+def _pace(now: float, before: float) -> Content:
+    ratio = f"{max(now, before) / min(now, before):.3g}× " if now and before else ""
+    return _moved(now > before, ratio + ("slower" if now > before else "faster"))
 
 
 def _error_change(now: Distance, before: Distance) -> Content:
@@ -66,8 +79,10 @@ def _error_change(now: Distance, before: Distance) -> Content:
     return _moved((now.mismatched, now.relative) > (before.mismatched, before.relative), f"was {before}")
 
 
-def _time_text(timing: Timing) -> Content:
-    return seconds_text(timing.median), tag("small", f" ± {seconds_text(timing.spread)}")
+def _time_text(time: Timing | Estimate) -> Content:
+    if isinstance(time, Estimate):
+        return seconds_text(time.seconds), tag("small", f" {time.card} estimate")
+    return seconds_text(time.median), tag("small", f" ± {seconds_text(time.spread)}")
 
 
 class Figure(NamedTuple):
@@ -99,7 +114,7 @@ FIGURES = (
 )
 
 
-def _cell(scene: Scene, figure: Figure) -> Html:
+def _cell(scene: Scene, figure: Figure, is_baseline: bool) -> Html:
     value: Content
     change: Content = None
     try:
@@ -113,7 +128,7 @@ def _cell(scene: Scene, figure: Figure) -> Html:
     else:
         value = figure.show(now)
         try:
-            change = figure.change(now, figure.find(scene, scene.baseline))
+            change = None if is_baseline else figure.change(now, figure.find(scene, scene.baseline))
         except Missing:
             change = None
     content = join(tag("div.xb-value", value), tag("div.xb-change", change or "\N{NO-BREAK SPACE}"))
@@ -122,11 +137,11 @@ def _cell(scene: Scene, figure: Figure) -> Html:
 
 
 def strip_html(scene: Scene) -> Html:
-    cells = [_cell(scene, figure) for figure in FIGURES]
-    is_baseline = (scene.shown.module, scene.shown.state.backend) == (
-        scene.baseline.module,
-        scene.baseline.state.backend,
+    now, pinned = (
+        (each.module, each.state.target, each.state.backend, each.state.card) for each in (scene.shown, scene.baseline)
     )
+    is_baseline = now == pinned
+    cells = [_cell(scene, figure, is_baseline) for figure in FIGURES]
     pin = button("Pin as baseline", "pin", hint="Measure changes from what is shown now", disabled=is_baseline)
     remark = tag("div.xb-change", "this is the baseline" if is_baseline else "▲▼ from the baseline")
     return tag("table.xb-strip", tag("tr", cells, tag("td.xb-pin", pin, remark)))

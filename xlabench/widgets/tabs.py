@@ -8,6 +8,7 @@ from typing import Any
 
 from xlabench import views
 from xlabench.analysis.why import why
+from xlabench.backends.timing import Profile
 from xlabench.core import Error, Literal, Shape
 from xlabench.ir import Instruction
 from xlabench.views import units
@@ -16,6 +17,7 @@ from xlabench.views.dataflow import Neighbourhood, graph_html, small_fusions
 from xlabench.views.diff import diff_html
 from xlabench.views.errors import side_by_side_view
 from xlabench.views.generated_code import fallbacks_html, sources_html
+from xlabench.views.gpu_estimate import as_profile, cuda_html, estimate_html
 from xlabench.views.graph_colors import Coloring, by_figure, by_kind, by_time, named_coloring
 from xlabench.views.hlo import bodies_html, entry_first, shape_html
 from xlabench.views.literal import leaves, values_html
@@ -97,7 +99,8 @@ def _hlo(scene: Scene) -> Content:
 
 def _coloring(scene: Scene) -> Coloring:
     if scene.state.color == "time":
-        return by_time(scene.run(scene.experiments.profile(scene.module, scene.shown.state.backend)))
+        times = scene.times(scene.shown)
+        return by_time(times) if isinstance(times, Profile) else by_time(as_profile(times), " (estimate)")
     if scene.state.color == "error":
         return by_figure(scene.run(scene.experiments.errors(scene.module)), lambda error: units.number(error, 2))
     return named_coloring(scene.state.color)
@@ -133,7 +136,7 @@ def _bits(scene: Scene, literal: Literal) -> Content:
 
 def _values(scene: Scene) -> Content:
     """Statistics of large arrays are slow, so the background draws them."""
-    experiments, module, backend = scene.experiments, scene.module, scene.shown.state.backend
+    experiments, module, backend = scene.experiments, scene.module, scene.backend(scene.shown)
     selected = scene.selected
     task = experiments.value(selected) if selected else experiments.result(module, backend)
     value = scene.run(task)
@@ -177,7 +180,8 @@ def _layout(scene: Scene) -> Content:
     if scene.selected:
         return _selected_layout(scene, scene.selected)
     experiments, module = scene.experiments, scene.module
-    arguments, result = experiments.arguments(), experiments.result(module, scene.shown.state.backend)
+    backend = "evaluator" if scene.shown.state.backend.startswith("gpu") else scene.shown.state.backend
+    arguments, result = experiments.arguments(), experiments.result(module, backend)
     parameters = zip(module.entry.parameters, module.signature.parameters)
     arrays = [(each.name, shape, arguments, [number]) for number, (each, shape) in enumerate(parameters)]
     arrays.append(("result", module.signature.result, result, []))
@@ -197,17 +201,32 @@ def _memory(scene: Scene) -> Content:
 def _timings(scene: Scene) -> Content:
     kernel = kernel_of(scene.selected)
     try:
-        profile = scene.run(scene.experiments.profile(scene.module, scene.shown.state.backend))
+        times = scene.times(scene.shown)
     except Missing as missing:
         counted = _attempt(lambda: cost_html(scene.analysis(scene.experiments.cost(scene.module)), kernel))
         return _why_missing(missing), heading("Counted, not run"), counted
-    save = button("Save a trace for Perfetto", "trace", hint="Chrome's trace format")
-    return tag("div.xb-corner", save), profile_html(profile, kernel)
+    if isinstance(times, Profile):
+        save = button("Save a trace for Perfetto", "trace", hint="Chrome's trace format")
+        return tag("div.xb-corner", save), profile_html(times, kernel)
+    is_emulated = scene.shown.state.backend == "gpu-emulator"
+    reason = (
+        "The emulator's time says nothing of a GPU's." if is_emulated else scene.later(scene.experiments.why_no_gpu())
+    )
+    return estimate_html(times, kernel), note(reason)
 
 
 def _code(scene: Scene) -> Content:
-    executable = scene.later(scene.experiments.executable(scene.module, scene.shown.state.backend))
-    return fallbacks_html(executable), measured(sources_html(executable.sources, kernel_of(scene.selected)))
+    experiments, state, kernel = scene.experiments, scene.shown.state, kernel_of(scene.selected)
+    if not state.backend.startswith("gpu"):
+        executable = scene.run(experiments.executable(scene.module, state.backend))
+        return fallbacks_html(executable), measured(sources_html(executable.sources, kernel))
+    report = scene.later(experiments.estimate(scene.module, state.card))
+    try:
+        resources = scene.later(experiments.resources(report))
+        absent = None if resources is not None else note("Install xlabench[nvrtc] to see registers and shared memory.")
+    except Missing as missing:
+        resources, absent = None, _why_missing(missing)
+    return absent, cuda_html(report, resources, kernel)
 
 
 _TABS: Mapping[str, Callable[[Scene], Content]] = {

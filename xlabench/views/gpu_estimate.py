@@ -1,0 +1,68 @@
+"""What can be shown of a GPU's work without one. Every time here is a model's, and says so."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from xlabench.backends.gpu import Report
+from xlabench.backends.gpu.nvrtc import Resources
+from xlabench.backends.timing import KernelProfile, Profile, Roofline, Timing
+from xlabench.backends.units import bytes_text, seconds_text
+from xlabench.views import units
+from xlabench.views.generated_code import sources_html
+from xlabench.views.markup import Content, Html, chip, facts, heading, join, note, table
+from xlabench.views.page import render
+from xlabench.views.timings import kernels_html
+
+
+def as_profile(report: Report) -> Profile:
+    """For the drawings that a measured profile has. It must never reach the user as one."""
+    card = report.card
+    kernels = [
+        KernelProfile(k.instruction, Timing((k.seconds,)), k.runs, k.flops, k.bytes_accessed, k.is_fallback)
+        for k in report.kernels
+    ]
+    on_tensor_cores = (card.product_flops(gemm.a.element_type, gemm.tf32) for k in report.kernels for gemm in k.gemms)
+    roof = Roofline(max([card.f32_flops, *on_tensor_cores]), card.bytes_per_second)
+    return Profile(report.module, card.name, Timing((report.seconds,)), tuple(kernels), roof)
+
+
+def estimate_html(report: Report, selected: str | None = None) -> Html:
+    card = report.card
+    figures = [
+        (f"estimate for the {card.name}", seconds_text(report.seconds)),
+        ("its bandwidth", units.metric(card.bytes_per_second, "B/s")),
+        ("its f32 peak", units.metric(card.f32_flops, "FLOP/s")),
+        ("its memory", bytes_text(card.memory_bytes)),
+    ]
+    caveat = "Nothing here was measured: each kernel is put at the card's nominal roofline, plus its launch. "
+    return join(
+        facts(figures),
+        note(chip("estimate", "warn"), " ", caveat, " ".join(report.notes)),
+        kernels_html(as_profile(report), selected, time="estimated time"),
+    )
+
+
+def cuda_html(report: Report, resources: Mapping[str, Resources] | None, selected: str | None = None) -> Html:
+    """A kernel's launches and source, with what NVRTC reported if that is known."""
+
+    def used(symbol: str) -> list[Content]:
+        if not resources or symbol not in resources:
+            return []
+        found = resources[symbol]
+        return [str(found.registers), bytes_text(found.shared_bytes), bytes_text(found.spill_bytes)]
+
+    kernels = {kernel.instruction.path: kernel for kernel in report.kernels if kernel.kernel}
+
+    def launches(path: str) -> Content:
+        columns = ["launch", ">grid", ">block", *([">registers", ">shared", ">spilled"] if resources else [])]
+        rows = [[each.symbol, str(each.grid), str(each.block), *used(each.symbol)] for each in kernels[path].launches]
+        calls = len(kernels[path].gemms)
+        return table(columns, rows) if rows else None, note(units.count(calls, "cuBLAS call")) if calls else None
+
+    return sources_html({path: kernel.source for path, kernel in kernels.items()}, selected, launches)
+
+
+@render.register
+def _report(report: Report) -> Html:
+    return join(heading(report.module.name, units.count(len(report.kernels), "kernel")), estimate_html(report))
