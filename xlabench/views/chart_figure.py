@@ -72,16 +72,16 @@ def _draw(axes: Axes, chart: Chart, mark: Box | Dot | Line) -> None:
 
 
 def heatmap_figure(facets: Sequence[Facet], low: float, high: float) -> Figure:
-    columns, reach = min(len(facets), 4), max(-low, high)
+    columns = min(len(facets), 4)
     rows = -(-len(facets) // columns)
     figure = NotebookFigure(figsize=(max(6, 2.2 * columns), max(3.5, 2.2 * rows)), layout="constrained")
-    palette, limits = ("PuOr_r", (-reach, reach)) if low < 0 < high else ("cividis", (low, high))
+    palette = "PuOr_r" if low < 0 < high else "cividis"
     for number, (label, values, (down, across)) in enumerate(facets, 1):
         axes = figure.add_subplot(rows, columns, number, title=label)
         extent = -0.5, values.shape[1] * across - 0.5, values.shape[0] * down - 0.5, -0.5
-        image = axes.imshow(values, palette, vmin=limits[0], vmax=limits[1], extent=extent, aspect="auto")
+        image = axes.imshow(values, palette, vmin=low, vmax=high, extent=extent, aspect="auto")
         for marker, found in (("x", np.isnan), ("^", np.isposinf), ("v", np.isneginf)):
             y, x = np.nonzero(found(values))
             axes.plot((x + 0.5) * across - 0.5, (y + 0.5) * down - 0.5, marker, color=colors.RED)
-    figure.colorbar(image, ax=figure.axes)
+    figure.colorbar(image, ax=figure.axes, extend="both")
     return figure

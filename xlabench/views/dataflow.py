@@ -17,6 +17,8 @@ from xlabench.views.markup import Html, clip, join, left_out, links, note, swatc
 MAX_NODES = 300
 _MAX_EDGES = 900
 _CHARACTER, _PADDING = 6.05, 4
+_LEAST_SCALE = 0.8
+"""A wide graph shrinks this far before it scrolls."""
 
 
 class _Box(NamedTuple):
@@ -129,7 +131,10 @@ def graph_html(around: Neighbourhood, coloring: Coloring, selected: str | None =
         note(f"Inside {clip(around.body.name, 80)}, called by ", links(around.callers)) if around.callers else None,
         left_out(len(around.body.nodes) - len(around.nodes), "instruction", "A dashed box has hidden neighbours."),
         left_out(len(edges) - _MAX_EDGES, "arrow"),
-        tag("div.xb-graph", picture),
+        tag(
+            "div.xb-graph" + ".large" * (placed.width > 1200),
+            tag("div", picture, style=f"min-width:{_LEAST_SCALE * placed.width:.0f}px"),
+        ),
     )
 
 
@@ -165,7 +170,8 @@ def _opener(instruction: Instruction, x: float, y: float) -> Html | None:
     if instruction.opcode == "fusion":
         return _button(x, y, "+", "Open this fusion", data_open=instruction.path)
     largest = max(called, key=lambda computation: len(computation.body.nodes))
-    return _button(x, y, "›", f"Go to {clip(largest.name, 80)}", data_i=largest.root.path)
+    hint = f"Go to {clip(largest.name, 80)}"
+    return None if largest.body.binary_op else _button(x, y, "›", hint, data_i=largest.root.path)
 
 
 def _button(x: float, y: float, sign: str, hint: str, **action: str) -> Html:

@@ -13,7 +13,7 @@ from xlabench.backends.memory_report import Memory
 from xlabench.backends.timing import Profile
 from xlabench.core import Array, Error, Literal
 from xlabench.views.chart import Chart
-from xlabench.views.heatmap import facets
+from xlabench.views.heatmap import color_range, facets
 from xlabench.views.memory import memory_chart
 from xlabench.views.summary import histogram_chart, summarize
 from xlabench.views.timings import comparison_chart, kernels_chart, roofline_chart
@@ -64,8 +64,7 @@ def _comparison(comparison: Comparison) -> Plots:
 def _heatmap(array: Array) -> Figure:
     from xlabench.views.chart_figure import heatmap_figure
 
-    summary = summarize(array)
-    return heatmap_figure(facets(array)[0], *((summary.low, summary.high) if summary.finite else (0, 1)))
+    return heatmap_figure(facets(array)[0], *color_range(summarize(array)))
 
 
 def plot(subject: object, kind: str | None = None) -> Figure:

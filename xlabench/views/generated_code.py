@@ -52,7 +52,7 @@ def sources_html(
     if not sources:
         return note("No code was generated.")
     shown = selected if selected and selected in sources else next(iter(sources))
-    others = within(BUDGET // 8, (join(link(path, shown), " ") for path in sources))
+    others = within(BUDGET // 8, (join(link(path, shown), "\N{EM SPACE}") for path in sources))
     kernels = join(others, left_out(len(sources) - len(others), "kernel"))
     return join(
         fold(units.count(len(sources), "kernel"), kernels, is_open=len(sources) <= 24) if len(sources) > 1 else None,

@@ -58,11 +58,23 @@ def _sample(label: str, plane: Array, most: tuple[int, int]) -> Facet:
     return Facet(label, values, (down, across))
 
 
+def color_range(summary: Summary) -> tuple[float, float]:
+    """Within three deviations of the mean, so that an outlier cannot wash out the rest. It is even about zero."""
+    if not summary.finite:
+        return 0, 0
+    low, high = (
+        max(summary.low, summary.mean - 3 * summary.deviation),
+        min(summary.high, summary.mean + 3 * summary.deviation),
+    )
+    reach = max(-low, high)
+    return (-reach, reach) if low < 0 < high else (low, high)
+
+
 def _levels(values: Array, summary: Summary) -> Array:
     """Indices into the palette, which runs from blue through clear to orange."""
-    low, high = summary.low, summary.high
+    low, high = color_range(summary)
     with np.errstate(all="ignore"):
-        shares = values / max(-low, high) if low < 0 < high else (values / 2 - low / 2) / ((high / 2 - low / 2) or 1)
+        shares = values / high if low < 0 < high else ((values / 2 - low / 2) / ((high / 2 - low / 2) or 1)).clip(0)
         levels = np.rint(np.nan_to_num(shares).clip(-1, 1) * _LEVELS) + _LEVELS
     return np.where(np.isfinite(values), levels, _NOT_FINITE).astype(np.uint8)
 
@@ -114,9 +126,12 @@ def _sign(value: float) -> str:
 def heatmap_html(array: Array, summary: Summary, width: int = 384) -> Html:
     shown, total = facets(array)
     room = (width, width // 2) if total == 1 else (96, 96)
-    low, high = summary.low, summary.high
-    ends = [(-max(-low, high), colors.BLUE), (0.0, "#8881"), (max(-low, high), colors.ORANGE)]
-    scale = ends if low < 0 < high else [(low, "#8881"), (high, colors.ORANGE)]
+    low, high = color_range(summary)
+    scale = [
+        swatch(colors.BLUE if low < 0 < high else "#8882", "≤ " * (low > summary.low) + units.number(low, 3)),
+        swatch("#8882", "0") if low < 0 < high else None,
+        swatch(colors.ORANGE, "≥ " * (high < summary.high) + units.number(high, 3)),
+    ]
     down, across = shown[0].steps
     remarks = [
         f"One element of each {down}×{across} block." * (down * across > 1),
@@ -126,7 +141,7 @@ def heatmap_html(array: Array, summary: Summary, width: int = 384) -> Html:
         tag("div.xb-facets", [_facet_html(facet, summary, room) for facet in shown], style=f"max-width:{width + 48}px"),
         tag(
             "div.xb-legend",
-            [swatch(color, units.number(value, 3)) for value, color in scale if summary.finite],
+            scale if summary.finite else None,
             swatch(colors.PINK, "× NaN, ▲ +∞, ▼ -∞") if summary.nans or summary.infinities else None,
         ),
         note(" ".join(filter(None, remarks))) if any(remarks) else None,

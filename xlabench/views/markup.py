@@ -122,10 +122,10 @@ def meter(share: float) -> Html:
 
 
 def table(columns: Sequence[str], rows: Sequence[Sequence[Content]], *, limit: int = 200, noun: str = "row") -> Html:
-    """A table. A column whose name starts with ">" holds numbers and is set to the right."""
-    kinds = ["num" if column.startswith(">") else "" for column in columns]
-    head = tag("tr", [tag(f"th.{kind}", column.removeprefix(">")) for kind, column in zip(kinds, columns)])
-    lines = (tag("tr", [tag(f"td.{kind}", cell) for kind, cell in zip(kinds, row)]) for row in rows[:limit])
+    """A table without its empty columns. One whose name starts with ">" holds numbers, and is set to the right."""
+    kinds = {i: "num" * name.startswith(">") for i, name in enumerate(columns) if any(row[i] for row in rows[:limit])}
+    head = tag("tr", [tag(f"th.{kind}", columns[i].removeprefix(">")) for i, kind in kinds.items()])
+    lines = (tag("tr", [tag(f"td.{kind}", row[i]) for i, kind in kinds.items()]) for row in rows[:limit])
     body = within(BUDGET // 4, lines)
     return join(tag("table.xb-table", tag("thead", head), tag("tbody", body)), left_out(len(rows) - len(body), noun))
 

@@ -66,7 +66,7 @@ def _chart(memory: Memory, boxes: Sequence[Box]) -> Chart:
     keys = [key for kind, key in _KEYS.items() if any(buffer.kind == kind for buffer in memory.buffers)]
     order = Axis("step, in program order", 0, steps, lambda step: f"{step:.0f}", whole=True)
     offsets = Axis("offset; the line is the bytes that are live", 0, top, bytes_text, base=2, whole=True)
-    return Chart(order, offsets, [*boxes, live, peak], keys)
+    return Chart(order, offsets, [*boxes, live, peak], keys, width=860)
 
 
 def memory_chart(memory: Memory) -> Chart:

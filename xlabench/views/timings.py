@@ -70,13 +70,19 @@ def roofline_chart(profile: Profile, roof: Roofline, selected: str | None = None
         if kernel.flops and kernel.bytes_accessed and kernel.time.median
     ]
     ridge = roof.flops / roof.bandwidth
-    left, right = min([ridge / 30, *(dot.x / 2 for dot in dots)]), max([ridge * 10, *(dot.x * 2 for dot in dots)])
+    left, right = min([ridge / 100, *(dot.x / 2 for dot in dots)]), max([ridge * 10, *(dot.x * 2 for dot in dots)])
     low = min([left * roof.bandwidth, *(dot.y / 2 for dot in dots)])
     high = 3 * max([roof.flops, *(dot.y for dot in dots)])
     corners = [(left, left * roof.bandwidth), (ridge, roof.flops), (right, roof.flops)]
     label = f"{units.metric(roof.bandwidth, 'B/s')}, {units.metric(roof.flops, 'FLOP/s')}"
     x, y = Axis("FLOPs for each byte", left, right, log=True), Axis("FLOP/s", low, high, units.metric, log=True)
-    return Chart(x, y, [Line(corners, label), *dots], width=width, height=230)
+    roofs = [Line(corners, label)]
+    cached = max((rate for _, rate in roof.cache_bandwidths), default=0)
+    if roof.bandwidth < cached < roof.flops / left:
+        roofs.append(
+            Line([(ridge, roof.flops), (roof.flops / cached, roof.flops), (left, left * cached)], "in cache", True)
+        )
+    return Chart(x, y, [*roofs, *dots], width=width, height=230)
 
 
 def _kernel_row(kernel: KernelProfile, whole: float, selected: str | None) -> list[Content]:
@@ -102,8 +108,8 @@ def kernels_html(profile: Profile, selected: str | None = None, time: str = "tim
     columns = ["kernel", f">{time}", ">share", ">launches", ">FLOPs", ">bytes", ">of roofline", "shape"]
     return join(
         beside(
-            chart_html(kernels_chart(profile, selected, 370 if roof else 700, time), selected),
-            chart_html(roofline_chart(profile, roof, selected, 320), selected) if roof else None,
+            chart_html(kernels_chart(profile, selected, 400 if roof else 700, time), selected),
+            chart_html(roofline_chart(profile, roof, selected, 340), selected) if roof else None,
         ),
         table(columns, [_kernel_row(kernel, whole, selected) for kernel in shown]),
         note(f"The slowest {len(shown)} of {len(profile.kernels):,}.") if len(shown) < len(profile.kernels) else None,

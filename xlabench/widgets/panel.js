@@ -61,7 +61,8 @@ function render({ model, el }) {
       template.innerHTML = html;
       if (region) patchChildren(region, template.content);
     }
-    const selected = el.querySelector(".xb-view .on");
+    // A large graph has empty corners, so without a selection it opens on its last node.
+    const selected = el.querySelector(".xb-view .on") ?? el.querySelector(".xb-view .xb-graph.large svg > g > :last-child");
     const place = selected && `${selected.closest(".xb-view").dataset.key} ${selected.dataset.i}`;
     if (selected && place !== revealed) reveal(selected, el);
     revealed = place;
