@@ -85,7 +85,7 @@ def test_a_graph_has_each_instruction_and_writes_what_its_colours_mean():
 def test_a_fusion_opens_as_a_cluster():
     fused = xb.optimize(xb.computation("f32[8]")(lambda x: hlo.tanh(-x)), ["fusion"])
     closed, opened = (shown(views.graph(fused, expand=expand)) for expand in (False, True))
-    assert "tanh" not in closed.text and "tanh" in opened.text and "negate" in opened.text
+    assert "tanh tanh" not in closed.text and "tanh tanh" in opened.text and "negate negate" in opened.text
     assert opened.values("d", "edge")[0].count("M") == 2
     inner = fused.entry.root.called_computations[0].root
     assert shown(views.graph(inner, expand=False)).values("data-i", "on") == [inner.path]
@@ -147,8 +147,10 @@ def test_the_report_has_every_static_view():
     assert "cannot be drawn" not in page.text
 
 
-def test_the_report_goes_on_after_a_failing_pass(own_passes):
-    class Broken(xb.passes.Pass):
+def test_the_report_goes_on_after_a_failing_pass():
+    class Broken(xb.passes.Pass, abstract=True):
+        name = "broken"
+
         def run(self, edit):
             raise ValueError("no luck")
 

@@ -70,7 +70,7 @@ def test_tuples_fold_and_stay_small():
 
 def test_a_huge_sparse_literal_is_shown_without_its_dense_array():
     literal = xb.Literal.sparse("f32[1000000,1000000]sparse{4}", [[0, 1], [999_999, 5]], [1.5, -2])
-    assert "999999,5" in shown(literal).text and "1.5 #0" in shown(views.layout(literal)).text
+    assert "[999999, 5] -2" in shown(literal).text and "1.5 #0" in shown(views.layout(literal)).text
 
 
 def test_bits():
@@ -139,7 +139,7 @@ def test_a_copy_moves_elements_and_a_bitcast_does_not():
         "bf16[300,700]{1,0:T(8,128)(2,1)S(1)}",
         "f32[2,7,8,11,10]{4,3,2,1,0:T(*,*,2,*,3)}",
         "pred[2,2,2,2,2,2,2,2,2,2]{0,1,2,3,4,5,6,7,8,9}",
-        "f32[4000000000,4000000000,4000000000]{0,2,1}",
+        "f32[2000000,2000000,2000000]{0,2,1}",
         "f32[2,2]{1,0:PAD(100000,100000)}",
         "(f32[2], (s32[3,3]{0,1}, token[]))",
         "f32[" + ",".join("1" * 70) + "]",

@@ -62,6 +62,7 @@ def ulps(actual: Array, reference: Array) -> Array:
     return np.concatenate([np.zeros(0, np.float32), *errors]).reshape(actual.shape)
 
 
+@np.errstate(all="ignore")
 def distance(actual: Sequence[Array], reference: Sequence[Array]) -> Distance:
     """Between two lists of arrays with the same dimensions."""
     error = norm = 0.0

@@ -13,7 +13,21 @@ from xlabench.views import colors, units
 from xlabench.views.chart_svg import chart_html
 from xlabench.views.heatmap import heatmap_html
 from xlabench.views.hlo import shape_html
-from xlabench.views.markup import BUDGET, Content, Html, beside, facts, fold, heading, join, left_out, tag, within
+from xlabench.views.markup import (
+    BUDGET,
+    Content,
+    Html,
+    beside,
+    facts,
+    fold,
+    heading,
+    join,
+    left_out,
+    note,
+    table,
+    tag,
+    within,
+)
 from xlabench.views.page import render
 from xlabench.views.summary import Summary, as_real, histogram_chart, summarize
 
@@ -123,13 +137,19 @@ def folded_leaves(parts: Sequence[tuple[Content, Callable[[], Content]]]) -> Htm
 
 
 def flaws_html(literal: Literal) -> Content:
-    if not literal.shape.is_array or np.isfinite(np.asarray(literal)).all():
+    if not literal.shape.is_dense or np.isfinite(np.asarray(literal)).all():
         return None
     return tag("span.bad", " has NaN" if np.isnan(np.asarray(literal)).any() else " has infinities")
 
 
 def values_html(literal: Literal) -> Html:
     """Without a heading."""
+    if literal.shape.is_sparse:
+        indices, values = literal.entries()
+        rows = [[index_text(index), element_text(values, (n,))] for n, index in enumerate(indices[:_MAX_ROWS].tolist())]
+        return join(
+            table(["index", ">value"], rows), left_out(len(values) - len(rows), "value"), note("All else is zero.")
+        )
     if not literal.shape.is_tuple:
         return _array_html(np.asarray(literal)) if literal.shape.is_array else Html()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import dataclasses
+import math
 import typing
 from typing import Any
 
@@ -19,10 +20,11 @@ def options_of(step: Pass) -> dict[str, Any]:
 
 
 def is_literal(value: object) -> bool:
-    try:
-        return bool(ast.literal_eval(repr(value)) == value)
-    except (SyntaxError, ValueError):
-        return False
+    """Whether its `repr` reads back. Parsing it to find out, on a worker, can break Python 3.11's parse of a cell."""
+    parts = value if isinstance(value, tuple | list) else [value]
+    return all(
+        isinstance(part, str | int | None) or (isinstance(part, float) and math.isfinite(part)) for part in parts
+    )
 
 
 def _choices(step: Pass, option: str) -> tuple[Any, ...]:

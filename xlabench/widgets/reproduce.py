@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from xlabench import passes
 from xlabench.passes import Pass
 from xlabench.passes.pipeline import default_passes
 from xlabench.widgets.options import is_literal, options_of
@@ -22,14 +24,14 @@ def _pass_code(step: Pass, usual: Mapping[type[Pass], Pass]) -> str:
         defaults = {}
     options = {key: value for key, value in options_of(step).items() if key not in defaults or value != defaults[key]}
     if not all(map(is_literal, options.values())):
-        return "xb.passes." * step.is_built_in() + repr(step)
+        return re.sub(r"\b\w+(?=\()", lambda name: "xb.passes." * (name[0] in passes.__all__) + name[0], repr(step))
     written = ", ".join(f"{key}={value!r}" for key, value in options.items())
     return repr(step.name + f"({written})" * bool(written))
 
 
-def _passes_code(passes: Iterable[Pass], target: str) -> str:
+def _passes_code(steps: Iterable[Pass], target: str) -> str:
     usual = {type(step): step for step in default_passes(target)}
-    items = [_pass_code(step, usual).replace(" ", "\0") for step in passes]
+    items = [_pass_code(step, usual).replace(" ", "\0") for step in steps]
     lines = textwrap.wrap(", ".join(items), 90, break_long_words=False, break_on_hyphens=False)
     return "[" + "\n    ".join(lines).replace("\0", " ") + "]"
 
@@ -62,8 +64,8 @@ def reproduce(state: State, *, has_given_stages: bool) -> str:
         names = list(state.pipeline)
         last = len(names) if state.stage is None else names.index(state.stage) + 1 if state.stage in names else 0
         pinned = f"module.with_layouts({dict(state.layouts)!r})" if state.layouts else "module"
-        passes = _passes_code(list(state.pipeline.values())[:last], state.target)
-        lines = [f"passes = {passes}", f"program = xb.optimize({pinned}, passes, target={state.target!r})"]
+        steps = _passes_code(list(state.pipeline.values())[:last], state.target)
+        lines = [f"passes = {steps}", f"program = xb.optimize({pinned}, passes, target={state.target!r})"]
     keywords = "".join(f", {name}={value}" for name, value in settings.items())
     lines += [
         f"# To run it: xb.compile(program, backend={state.backend!r}, passes=[])(*arguments)",

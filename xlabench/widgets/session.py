@@ -11,11 +11,12 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from xlabench.core import Error
 from xlabench.ir import Module
+from xlabench.ops import RunOptions
 from xlabench.views.markup import Html, join, problem, tag
 from xlabench.widgets import controls, strip, tabs
 from xlabench.widgets.experiments import Experiments
@@ -24,11 +25,12 @@ from xlabench.widgets.presets import Presets
 from xlabench.widgets.reproduce import reproduce
 from xlabench.widgets.scene import LARGE, Scene
 from xlabench.widgets.stages import Shown, Stages
-from xlabench.widgets.state import FIELDS, INPUT, State
+from xlabench.widgets.state import INPUT, State
 from xlabench.widgets.tasks import Store, Task, Worker
 
 T = TypeVar("T")
 
+_RUN_OPTIONS = [each.name for each in fields(RunOptions)]
 _SETTLE_SECONDS = 0.15
 """A run waits so long after a change, for the next click and for the browser to finish painting."""
 
@@ -42,13 +44,14 @@ class Session:
         if not isinstance(module, Module):
             raise Error(f"a workbench takes a Module, not {type(module).__name__}; xb.parse and xb.load read HLO text")
         self._store, self._changed = Store(), threading.Condition()
-        options = {name: value for name, value in settings.items() if name not in FIELDS}
+        options = {name: value for name, value in settings.items() if name in _RUN_OPTIONS}
+        settings = {name: value for name, value in settings.items() if name not in options}
         self.experiments = Experiments(module, arguments, options, self._store, self._undisturbed)
         self.stages, self.presets = Stages(module, stages, self._store), Presets(module)
         self._drawer = Worker(self._draw, self._changed, self._report)
         self._runner = Worker(self._run, self._changed, self._report)
         first = {"stage": INPUT} if module.instruction_count > LARGE else {}
-        self.state = self._checked(State().changed(**first | {k: v for k, v in settings.items() if k in FIELDS}), None)
+        self.state = self._checked(State().changed(**first | settings), None)
         self.shown = Shown(replace(self.state, stage=INPUT), INPUT, module, None)
         self.baseline: Shown | None = None
         self.problem: str | None = None

@@ -112,8 +112,10 @@ class State:
             changes["passes"] = self._retargeted(target)
         if "layouts" in changes:
             changes["layouts"] = _checked_layouts(changes["layouts"])
-        if isinstance(changes.get("selected"), Instruction):
-            changes["selected"] = changes["selected"].path
+        if isinstance(selected := changes.get("selected"), Instruction):
+            changes["selected"] = selected.path
+        elif not isinstance(selected, str | None):
+            raise Error(f"selected is an instruction or its name, not {type(selected).__name__}")
         state = replace(self, **changes)
         off = state.off & state.rows.keys() if "off" not in changes else map(state.row_name, _names(changes["off"]))
         return replace(state, off=frozenset(off), flipped=frozenset(_names(state.flipped)))

@@ -256,7 +256,7 @@ def inspector_html(scene: Scene) -> Html:
         return Html()
     found = search(scene.module, state.search)
     matches = note(units.count(len(found), "match", "matches"), ": " * bool(found), links(found, 12))
-    absent = note(f"{state.selected} is not in this stage.") if state.selected else None
+    absent = note(f"This stage has no {state.selected}, and nothing made from it.") if state.selected else None
     return join(
         tag("div.xb-corner", button("×", "select", hint="Clear the selection")),
         matches if state.search and len(found) != 1 else None,

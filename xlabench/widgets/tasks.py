@@ -120,7 +120,7 @@ class Worker:
             try:
                 self._work()
             except Interrupted:
-                pass
+                self._is_due = True  # The interrupt may have been meant for the call before this one.
             except Exception:
                 traceback.print_exc()
 

@@ -1,0 +1,127 @@
+"""Failing, slow and endless work."""
+
+import threading
+import time
+
+import ipywidgets
+import pytest
+
+import xlabench as xb
+from tests.widgets.driving import PATIENCE, activation, click, region
+from xlabench.widgets.tasks import Kind, Store, Task
+
+ENDLESS = xb.parse("""
+step { x = f32[] parameter(0)  ROOT y = f32[] cosine(x) }
+again { x = f32[] parameter(0)  ROOT more = pred[] compare(x, x), direction=EQ }
+ENTRY main { x = f32[] parameter(0)  ROOT loop = f32[] while(x), condition=again, body=step }""")
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def status(bench):
+    return region(bench, "status", wait=False).text
+
+
+def test_a_failing_pass_keeps_the_last_good_view(open_bench):
+    class Broken(xb.passes.Pass):
+        def run(self, edit):
+            raise KeyError("no luck")
+
+    bench = open_bench(activation)
+    good = region(bench, "view").text
+    click(bench, "toggle", "broken", True)
+    assert "the pass broken failed: KeyError: 'no luck'" in region(bench, "problem").text
+    assert region(bench, "view").text == good and "broken failed" in region(bench, "controls").text
+    with pytest.raises(xb.Error, match="no luck"):
+        str(bench.module)
+    assert region(bench.toggle("broken"), "problem").text == ""
+
+
+def test_a_failing_run_shows_its_error_in_place(open_bench):
+    bench = open_bench(ENDLESS, max_loop_iterations=3)
+    assert "Time – failed" in region(bench, "strip").text and "while(" in region(bench, "view").text
+    assert "max_loop_iterations" in region(bench.update(tab="values"), "view").text
+
+
+@pytest.mark.parametrize("backend", ["cpu", "evaluator"])
+def test_an_endless_run_leaves_the_controls_working_and_can_be_cancelled(open_bench, backend):
+    bench = open_bench(ENDLESS, backend=backend)
+    until(lambda: "Running on" in status(bench))
+    bench.update(tab="memory")
+    until(lambda: "Live at the peak" in region(bench, "view", wait=False).text)
+    with pytest.raises(xb.Error, match="still at work"):
+        bench.wait(0.05)
+    click(bench, "cancel")
+    assert region(bench, "status").text == "Cancelled Resume"
+    click(bench, "run")
+    until(lambda: "Running on" in status(bench))
+
+
+def test_an_endless_pass_stops_when_it_is_switched_off_or_cancelled(open_bench):
+    class Spin(xb.passes.Pass):
+        def run(self, edit):
+            while True:
+                time.sleep(0.001)
+
+    bench = open_bench(activation, backend="evaluator").wait(PATIENCE)
+    for stop in (lambda: bench.toggle("spin"), bench.cancel):
+        bench.toggle("spin", True)
+        until(lambda: ": spin" in status(bench))
+        stop()
+        assert "fusion(" in region(bench, "view").text
+    assert "Cancelled before the passes finished" in region(bench, "problem").text
+
+
+def test_a_late_result_never_replaces_a_newer_one(open_bench, monkeypatch):
+    started, release, compile_ = threading.Event(), threading.Event(), xb.backends.compile
+
+    def slow_compile(module, **options):
+        started.set()
+        release.wait(PATIENCE)
+        return compile_(module, **options)
+
+    monkeypatch.setattr(xb.backends, "compile", slow_compile)
+    bench = open_bench(activation, backend="evaluator", precision="bf16", tab="values")
+    assert started.wait(PATIENCE)
+    bench.update(precision=None, passes=[])
+    assert bench.module is activation  # It did not wait for the compiler.
+    release.set()
+    assert str(bench.figures["error"]) == "none" and "Every element is the same" in region(bench, "view").text
+
+
+def test_a_timing_is_taken_again_if_anything_was_drawn_meanwhile(open_bench):
+    bench = open_bench(activation, backend="evaluator").wait(PATIENCE)
+    takes = []
+
+    def measure():
+        takes.append(len(takes))
+        if len(takes) == 1:
+            bench.update(tab="memory").wait(PATIENCE)
+        return takes[-1]
+
+    assert bench._session._undisturbed(measure) == 1
+
+
+def test_many_quick_changes_end_on_the_last_and_leave_nothing_behind(open_bench):
+    bench = open_bench(activation, backend="evaluator").wait(PATIENCE)
+    names, widgets = list(bench.state.rows), len(ipywidgets.Widget.widgets)
+    for number in range(150):
+        bench.toggle(names[number * 7 % len(names)])
+        time.sleep(0.001 * (number % 4))
+    expected = xb.optimize(activation, bench.state.pipeline.values())
+    assert str(bench.module) == str(expected) and bench.figures["instructions"] == expected.instruction_count
+    assert len(ipywidgets.Widget.widgets) == widgets
+    bench.close()
+    until(lambda: not any(thread.name == "xlabench workbench" for thread in threading.enumerate()))
+
+
+def test_the_store_forgets_what_was_used_longest_ago():
+    store, kind, computed = Store(), Kind(2), []
+    for key in "abacab":
+        store.get(Task(kind, key, "", lambda key=key: computed.append(key)))
+    assert "".join(computed) == "abcb"
