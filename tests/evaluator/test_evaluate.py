@@ -11,6 +11,7 @@ import xlabench as xb
 from tests.op_examples import run_op
 from xlabench import hlo
 from xlabench.evaluator import Interpreter, evaluate_instruction, evaluate_op, try_evaluate_instruction
+from xlabench.evaluator.inputs import random_arguments
 
 MODULE = xb.parse("""
 twice {
@@ -87,6 +88,11 @@ def test_run_that_cannot_fit_is_refused_before_it_starts():
     with pytest.raises(xb.Error, match="GiB of memory"):
         xb.evaluate(huge, outfeed=sink)
     assert not sink
+
+
+def test_random_arguments_that_cannot_fit_are_refused():
+    with pytest.raises(xb.Error, match="GiB of memory"):
+        random_arguments(xb.computation("f32[1000000,1000000,100]")(lambda x: x))
 
 
 def test_loop_limit_is_for_each_execution_of_each_loop():

@@ -99,6 +99,19 @@ def test_long_sums_do_not_drift(axis):
     np.testing.assert_allclose(xb.evaluate(xb.computation(x)(lambda x: x.sum(axis)), x), 0.1 * (1 << 19), rtol=3e-6)
 
 
+def test_converts_in_a_combiner_round_unless_it_sums_a_reduction():
+    def in_bf16(function):
+        return lambda a, b: function(a.astype("bf16"), b.astype("bf16")).astype("f32")
+
+    @xb.computation("f32[2]")
+    def module(x):
+        numbers = {"update_window_dims": [], "inserted_window_dims": [0], "scatter_dims_to_operand_dims": [0]}
+        scattered = hlo.scatter(x[:1], [0], x[1:], in_bf16(hlo.add), index_vector_dim=1, **numbers)
+        return hlo.reduce(x, 0, in_bf16(hlo.add)), hlo.reduce(x, 1, in_bf16(hlo.multiply)), scattered
+
+    assert xb.evaluate(module, [257, 1]).leaves() == [258, 256, [256]]
+
+
 def test_init_value_applies_once():
     assert run_op("s32[] reduce(s32[100], s32[]), dimensions={0}, to_apply=add_s32", [1] * 100, 5) == 105
     text = "s32[3] reduce-window(s32[1], s32[]), window={size=3 pad=2_2}, to_apply=add_s32"

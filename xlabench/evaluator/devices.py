@@ -16,7 +16,7 @@ class Network:
     """What the devices of one run share. It raises where they would wait for each other for ever."""
 
     def __init__(self, device_count: int) -> None:
-        self._count = self._running = device_count
+        self.device_count = self._running = device_count
         self._changed = threading.Condition()
         self._mail: dict[Hashable, collections.deque[Value]] = collections.defaultdict(collections.deque)
         self._waiting: dict[int, Hashable] = {}
@@ -46,15 +46,15 @@ class Network:
         """Each device's value at this instruction. Device 0 gathers them and hands them out."""
         self.post((id(node), "from", device), value)
         if device == 0:
-            values = [self.collect(0, (id(node), "from", sender)) for sender in range(self._count)]
-            for receiver in range(self._count):
+            values = [self.collect(0, (id(node), "from", sender)) for sender in range(self.device_count)]
+            for receiver in range(self.device_count):
                 self.post((id(node), "to", receiver), values)
         gathered: Sequence[Value] = self.collect(device, (id(node), "to", device))
         return gathered
 
     def run(self, work: Callable[[int], Value]) -> list[Value]:
         """Do the work on every device. The first failure stops the others and is raised here."""
-        results: list[Value] = [None] * self._count
+        results: list[Value] = [None] * self.device_count
 
         def run_device(device: int) -> None:
             try:
@@ -65,7 +65,7 @@ class Network:
                 self._running -= 1
                 self._changed.notify_all()
 
-        threads = [threading.Thread(target=run_device, args=(d,), daemon=True) for d in range(self._count)]
+        threads = [threading.Thread(target=run_device, args=(d,), daemon=True) for d in range(self.device_count)]
         try:
             for thread in threads:
                 thread.start()

@@ -2,14 +2,19 @@
 
 import numpy as np
 
-from xlabench.core import Shape, Value
+from xlabench.core import EvaluationError, Shape, Value
+from xlabench.evaluator.preflight import check_fits, logical_bytes
 from xlabench.ir import Module
 
 
 def random_arguments(module: Module, seed: int = 0) -> list[Value]:
     """Standard-normal floats, small non-negative integers and fair booleans."""
-    generator = np.random.default_rng(seed)
-    return [_random_value(shape, generator) for shape in module.signature.parameters]
+    parameters, generator = module.signature.parameters, np.random.default_rng(seed)
+    if unknown := [shape for shape in parameters if shape.is_unbounded]:
+        raise EvaluationError(f"cannot make an argument of {unknown[0]}, which has a dimension of unknown size")
+    drawn = max((leaf.size for shape in parameters for _, leaf in shape.leaves()), default=0)
+    check_fits(sum(map(logical_bytes, parameters)) + 8 * drawn, f"making random arguments for {module.name}")
+    return [_random_value(shape, generator) for shape in parameters]
 
 
 def _random_value(shape: Shape, generator: np.random.Generator) -> Value:

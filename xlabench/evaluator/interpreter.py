@@ -129,6 +129,8 @@ class Interpreter:
 
     def exchange(self, value: Value) -> Sequence[Value]:
         assert self._running is not None
+        if self._network.device_count != self.options.device_count:
+            raise EvaluationError("a collective over several devices can only run as part of a whole module")
         return self._network.exchange(self.device, self._running, value)
 
     def post(self, channel: Hashable, device: int, value: Value) -> None:

@@ -68,13 +68,13 @@ def evaluation_bytes(module: Module) -> int:
         peaks: dict[str, int] = {}
         for name in module.reachable:
             peaks[name] = _peak(module.bodies[name], peaks)
-        _needs[module] = max(peaks[module.entry_name], _logical_bytes(module.signature.result))
+        _needs[module] = max(peaks[module.entry_name], logical_bytes(module.signature.result))
     return _needs[module]
 
 
-def _logical_bytes(shape: Shape) -> int:
+def logical_bytes(shape: Shape) -> int:
     if shape.is_tuple:
-        return sum(map(_logical_bytes, shape.elements))
+        return sum(map(logical_bytes, shape.elements))
     return shape.size * shape.element_type.byte_size
 
 
@@ -82,12 +82,12 @@ def _peak(body: Body, callee_peaks: Mapping[str, int]) -> int:
     held: dict[str, int] = {}
     live = peak = 0
     for node in body.nodes:
-        size = _logical_bytes(node.shape)
-        # A view holds nothing itself, but whatever reads it may have to spell it out.
-        held[node.name] = 0 if node.opcode in _VIEWS or node.has(Trait.FORWARDS) else size
-        inside = max([callee_peaks[name] for name in node.callees], default=0)
-        peak = max(peak, live + max(inside, held[node.name]), size if node.opcode != "parameter" else 0)
-        live += held[node.name]
-        live -= sum(held[name] for name in set(node.operands) if body.users[name][-1] == node.name)
-        live -= 0 if body.users[node.name] or node.name == body.root else held[node.name]
+        size = logical_bytes(node.shape)
+        ending = sum(held[name] for name in set(node.operands) if body.users[name][-1] == node.name)
+        if node.opcode in _VIEWS or node.has(Trait.FORWARDS):
+            # A view only keeps its operands alive, but whatever reads it may have to spell it out.
+            held[node.name], peak = min(ending, size), max(peak, size if node.opcode != "parameter" else 0)
+        else:
+            held[node.name], peak = size, max(peak, live + max([size, *map(callee_peaks.__getitem__, node.callees)]))
+        live += held[node.name] * bool(body.users[node.name]) - ending
     return peak

@@ -10,7 +10,7 @@ import numpy as np
 from xlabench.core import Array, ElementType
 from xlabench.ops import arithmetic
 from xlabench.ops.numeric import bits_of, convert, unpack, widen_together
-from xlabench.ops.record import Site
+from xlabench.ops.record import Callee, Site
 
 Combine = Callable[[Sequence[Array], Sequence[Array]], list[Array]]
 """Takes the values so far and the next ones, one array of each for every operand of a variadic op."""
@@ -35,9 +35,16 @@ def known_ufunc(site: Site, attribute: str = "to_apply") -> np.ufunc | None:
     """The NumPy function that may stand in for a reducer, on arrays of the working type."""
     callee = site.callee(attribute)
     ufunc, element_type = _UFUNCS.get(callee.binary_op), callee.program_shape.result.element_type
-    # Only sums accumulate in a wider type: a product of narrow floats rounds at each step.
+    if ufunc is np.add:  # Only a sum may skip the roundings of its steps.
+        return ufunc
     narrow_product = ufunc is np.multiply and element_type.is_float and element_type.bits < 32
-    return None if narrow_product or (element_type.is_complex and ufunc in _EXTREMA) else ufunc
+    complex_extremum = ufunc in _EXTREMA and element_type.is_complex
+    return None if narrow_product or complex_extremum or _converts(callee) else ufunc
+
+
+def _converts(callee: Callee) -> bool:
+    """Whether a computation with a `binary_op` holds more than that op and its two parameters."""
+    return len(callee.nodes) > 3
 
 
 def identity(opcode: str, element_type: ElementType) -> Array:
@@ -106,9 +113,10 @@ def _reduce_middle(ufunc: np.ufunc, x: Array) -> Array:
 
 def combine_at(site: Site, attribute: str, results: Sequence[Array], at: Array, updates: Sequence[Array]) -> None:
     """Combine updates into flat arrays in place. Updates to one element apply in order, each one rounded."""
-    ufunc, dtype = known_ufunc(site, attribute), results[0].dtype
-    exact = dtype.kind in "iub" or (dtype.kind in "fc" and ufunc not in _EXTREMA)
-    if ufunc and exact and dtype == updates[0].dtype == site.callee(attribute).program_shape.result.element_type.dtype:
+    ufunc, callee, dtype = known_ufunc(site, attribute), site.callee(attribute), results[0].dtype
+    element_type = callee.program_shape.result.element_type
+    exact = (ufunc not in _EXTREMA or dtype.kind in "iub") and not _converts(callee)
+    if ufunc and exact and dtype == updates[0].dtype == element_type.dtype and element_type.bits >= 8:
         ufunc.at(results[0], at, updates[0])
         return
     # Round k applies each element's k-th update.

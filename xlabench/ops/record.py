@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -33,6 +33,10 @@ class Callee(Protocol):
 
     @property
     def program_shape(self) -> ProgramShape: ...
+
+    @property
+    def nodes(self) -> Sized:
+        """Its instructions, to be counted and no more."""
 
     @property
     def binary_op(self) -> str | None:
