@@ -55,7 +55,7 @@ def identity(opcode: str, element_type: ElementType) -> Array:
             return np.asarray(extreme > 0)
         value = convert(extreme, element_type)
         if element_type.is_float and np.isnan(value):  # The type has no infinities.
-            limits = ml_dtypes.finfo(element_type.dtype)  # type: ignore[no-untyped-call]
+            limits = ml_dtypes.finfo(element_type.dtype)
             return np.asarray(limits.min if opcode == "maximum" else limits.max)
         return value
     return convert(np.array({"add": -0.0, "multiply": 1, "and": -1}.get(opcode, 0)), element_type)

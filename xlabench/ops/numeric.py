@@ -90,7 +90,7 @@ def total_order_key(x: Array) -> Array:
 def box(x: Array, slices: Iterable[slice]) -> Array:
     """A slice in each of the first dimensions. Unlike plain indexing, it gives an array at rank 0 too."""
     index: list[Any] = [*slices, ...]
-    return x[tuple(index)]
+    return np.asarray(x[tuple(index)])
 
 
 def cut(x: Array, axis: int, part: slice) -> Array:
