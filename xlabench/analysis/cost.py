@@ -72,7 +72,7 @@ def cost(subject: Module | Instruction) -> Cost:
             elif node.opcode in ("call", "conditional"):
                 work = max(totals[name] for name in node.callees)
             elif node.opcode == "fusion":
-                work = Work(totals[node.attrs["calls"]].flops, _fusion_bytes(module.bodies[node.attrs["calls"]]))
+                work = Work(totals[node.attrs["calls"]].flops, fusion_bytes(module.bodies[node.attrs["calls"]]))
             else:
                 work = _own_work(node, body, module.bodies)
             works.append(by_path.setdefault(f"{body.name}/{node.name}", work))
@@ -100,7 +100,7 @@ def _own_work(node: Node, body: Body, bodies: Mapping[str, Body]) -> Work:
     return Work(op.flops(body.site(node, bodies)) if op else 0, read + _bytes_written(node, body))
 
 
-def _fusion_bytes(body: Body) -> int:
+def fusion_bytes(body: Body) -> int:
     """Values inside a fusion have no memory, and no parameter is read more than once."""
     total = _bytes_written(body[body.root], body)
     for parameter in body.parameters:

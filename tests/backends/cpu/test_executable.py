@@ -264,3 +264,19 @@ def test_a_long_small_loop_is_one_function_that_keeps_to_the_limit(direction):
     assert executable(np.arange(7), max_loop_iterations=5_000_000) == xb.Literal.of(np.int32(np.arange(7) * 5_000_001))
     with pytest.raises(xb.Error, match="max_loop_iterations=4999999"):
         executable(np.arange(7), max_loop_iterations=4_999_999)
+
+
+def test_a_scan_over_a_large_array_is_one_native_call():
+    @xb.computation("f32[20000,7]")
+    def running_sum(x):
+        def step(state):
+            i, total = state
+            return i + 1, total + hlo.dynamic_slice(x, [i, 0], [1, 7])
+
+        return hlo.while_(lambda state: state[0] < 20000, step, (0, x[:1] * 0))[1]
+
+    executable, calls = xb.compile(running_sum), []
+    run = executable._run_native
+    executable._run_native = lambda *arguments: calls.append(arguments) or run(*arguments)
+    assert (np.asarray(executable(np.ones((20000, 7)))) == 20000).all()
+    assert len(calls) == 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
@@ -89,13 +89,21 @@ class CpuExecutable(Executable):
     @cached_property
     def sources(self) -> Mapping[str, str]:
         texts: dict[str, dict[str, None]] = {}
+        for instruction, text in self._llvm_modules():
+            texts.setdefault(instruction.path, {})[text] = None
+        return {path: "\n".join(parts) for path, parts in texts.items()}
+
+    @property
+    def source(self) -> str:
+        return "\n".join(dict.fromkeys(text for _, text in self._llvm_modules()))
+
+    def _llvm_modules(self) -> Iterator[tuple[Instruction, str]]:
         for launch in self.plan.launches:
             if loaded := self._code.of(launch):
-                parts = [loaded.kernel.source, *(routine.source for routine in loaded.kernel.routines)]
-                texts.setdefault(launch.instruction.path, {}).update(dict.fromkeys(parts))
+                yield launch.instruction, loaded.kernel.source
+                yield from ((launch.instruction, routine.source) for routine in loaded.kernel.routines)
         for loop, merged in self._code.small_loops.items():
-            texts.setdefault(loop.instruction.path, {})[merged.sources[0]] = None
-        return {path: "\n".join(parts) for path, parts in texts.items()}
+            yield loop.instruction, merged.sources[0]
 
     def _locate(self, buffer: Buffer) -> Place:
         constant = buffer.allocation.value

@@ -39,7 +39,6 @@ class PagePool:
         self._idle: defaultdict[int, list[_Pages]] = defaultdict(list)
         self._lent: dict[int, tuple[weakref.ref[Array], _Pages]] = {}
         self._colours = itertools.cycle(_COLOURS)
-        self._mapped_bytes = 0
 
     @property
     def idle_bytes(self) -> int:
@@ -60,16 +59,12 @@ class PagePool:
         _, pages = self._lent.pop(id(reference))
         if pages.size <= self.capacity:
             self._idle[pages.size].append(pages)
-        if self._mapped_bytes > self.capacity:
-            self._trim(pages.size)
-
-    def _trim(self, size_in_use: int) -> None:
         excess = self.idle_bytes - self.capacity
-        for size in sorted(self._idle, key=lambda size: size == size_in_use):
-            while excess > 0 and self._idle[size]:
-                del self._idle[size][:1]
-                excess -= size
-        self._mapped_bytes = self.idle_bytes + sum([pages.size for _, pages in list(self._lent.values())])
+        if excess > 0:
+            for size in sorted(self._idle, key=lambda size: size == pages.size):
+                while excess > 0 and self._idle[size]:
+                    del self._idle[size][:1]
+                    excess -= size
 
     def _map(self, size: int) -> _Pages:
         is_huge = size >= _HUGE_PAGE // 2 and hasattr(mmap, "MADV_HUGEPAGE")
@@ -85,7 +80,6 @@ class PagePool:
                 memory.madvise(mmap.MADV_HUGEPAGE, start, (size + _HUGE_PAGE // 2) // _HUGE_PAGE * _HUGE_PAGE)
             except OSError:
                 start = 0
-        self._mapped_bytes += size
         return _Pages(memory, start + next(self._colours), size)
 
 

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from xlabench.analysis.cost import fusion_bytes
 from xlabench.backends.cpu.runtime.compilation import Code
 from xlabench.backends.cpu.runtime.native import COPY_ITEM_BYTES, FUEL, Operation, native
 from xlabench.backends.cpu.runtime.small_loops import SYMBOL
@@ -173,5 +174,5 @@ def _whole_lines(words: int) -> int:
 def _cost(step: Step) -> int:
     """A rough guess at a step's nanoseconds, without those of the steps inside it."""
     if isinstance(step, Launch):
-        return 5 + sum([view.size for view in step.inputs + step.outputs]) // 16
+        return 5 + (fusion_bytes(step.task.body) // 16 if step.task else 0)
     return 5 + (step.size // 8 if isinstance(step, Copy) else 0)
