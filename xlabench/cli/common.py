@@ -1,0 +1,45 @@
+"""The arguments that several commands take: a program, passes, and a file to write."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import xlabench as xb
+
+
+def add_passes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--passes",
+        type=split_passes,
+        metavar="A,B",
+        help="passes by name, such as 'algsimp(unsafe=True),dce'; empty for none (default: the target's pipeline)",
+    )
+
+
+def add_target(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--target", choices=("cpu", "gpu"), default="cpu", help="what to compile for (default: cpu)")
+
+
+def split_passes(text: str) -> list[str]:
+    """At the commas that are outside a pass's options."""
+    names, depth = [""], 0
+    for character in text:
+        depth += (character == "(") - (character == ")")
+        if character == "," and depth <= 0:
+            names.append("")
+        else:
+            names[-1] += character
+    return [name.strip() for name in names if name.strip()]
+
+
+def read_module(file: str) -> "xb.Module":
+    return xb.parse(sys.stdin.buffer.read()) if file == "-" else xb.load(file)
+
+
+def write_text(text: str, file: str) -> None:
+    """In UTF-8, whatever the terminal's encoding."""
+    if file == "-":
+        sys.stdout.flush()
+        sys.stdout.buffer.write(text.encode())
+    else:
+        Path(file).write_bytes(text.encode())

@@ -1,0 +1,91 @@
+"""Open the tour in JupyterLab, or the workbench on a program."""
+
+import argparse
+import contextlib
+import importlib.util
+import itertools
+import json
+import os
+from pathlib import Path
+from urllib.parse import quote
+
+import xlabench as xb
+
+_TOUR = "01_tour.ipynb"
+_PACKAGE = Path(__file__).parents[1]
+_INSTALLED, _CHECKED_OUT = _PACKAGE / "tutorials", _PACKAGE.parent / "notebooks"
+_KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", nargs="?", help="a program, or an --xla_dump_to folder")
+    parser.add_argument(
+        "--dir", type=Path, help="where the notebooks go (default: ./xlabench-tutorials, or . for FILE)"
+    )
+    parser.add_argument("--no-launch", action="store_true", help="only write the notebooks, and print the first's path")
+    parser.epilog = "Options after -- go to JupyterLab, as in: xlabench lab -- --no-browser --port=8890"
+
+
+def main(options: argparse.Namespace) -> int:
+    if not options.no_launch and not importlib.util.find_spec("jupyterlab"):
+        raise xb.Error("JupyterLab is not installed: pip install jupyterlab, or pass --no-launch for another editor")
+    notebook = _notebook_for(Path(options.file), options.dir or Path()) if options.file else _tutorials(options.dir)
+    print(notebook, flush=True)
+    if not options.no_launch:
+        _launch(notebook, options.jupyter_options)
+    return 0
+
+
+def _originals() -> list[Path]:
+    return sorted((_INSTALLED if _INSTALLED.is_dir() else _CHECKED_OUT).glob("*.ipynb"))
+
+
+def _tutorials(folder: Path | None) -> Path:
+    """The tour, in a folder with the other tutorials. Those that are there already stay as they are."""
+    folder = folder or (Path("xlabench-tutorials") if _INSTALLED.is_dir() else _CHECKED_OUT)
+    folder.mkdir(parents=True, exist_ok=True)
+    for original in _originals():
+        _create(folder / original.name, original.read_bytes())
+    return folder / _TOUR
+
+
+def _notebook_for(program: Path, folder: Path) -> Path:
+    """A notebook that opens the program: the one from an earlier call if it still does, or else a new one."""
+    program = program.expanduser().resolve()
+    if program.is_dir():
+        xb.load_dump(program)
+        loading = f"xb.load_dump({str(program)!r})"
+        source = f"dump = {loading}\ndump"
+    else:
+        xb.load(program)
+        loading = f"xb.load({str(program)!r})"
+        source = f"module = {loading}\nbench = xb.Workbench(module)\nbench"
+    cell = {"cell_type": "code", "id": "open", "metadata": {}, "execution_count": None, "outputs": []}
+    cell["source"] = f"# Shift+Enter runs this cell.\nimport xlabench as xb\n\n{source}"
+    notebook = {"cells": [cell], "metadata": {"kernelspec": _KERNEL}, "nbformat": 4, "nbformat_minor": 5}
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = (folder / f"{program.stem}{f'-{n}' * (n > 1)}.ipynb" for n in itertools.count(1))
+    mark = json.dumps(loading, ensure_ascii=False)[1:-1].encode()
+    content = json.dumps(notebook, indent=1, ensure_ascii=False).encode()
+    return next(path for path in paths if _create(path, content) or (path.is_file() and mark in path.read_bytes()))
+
+
+def _create(path: Path, content: bytes) -> bool:
+    """Whether the file is new. It never replaces one."""
+    with contextlib.suppress(FileExistsError), path.open("xb") as file:
+        file.write(content)
+        return True
+    return False
+
+
+def _launch(notebook: Path, jupyter_options: list[str]) -> None:
+    import nbformat.sign
+    from jupyterlab.labapp import LabApp
+
+    # Jupyter strips the pictures from a notebook that it does not trust. A signature covers only this very content.
+    notary = nbformat.sign.NotebookNotary()
+    for original in _originals():
+        notary.sign(nbformat.read(original, nbformat.NO_CONVERT))
+    notary.store.close()
+    os.chdir(notebook.parent)
+    LabApp.launch_instance([f"--LabApp.default_url=/lab/tree/{quote(notebook.name)}", *jupyter_options])

@@ -1,0 +1,18 @@
+"""Write one self-contained HTML page about a program, to attach to a bug."""
+
+import argparse
+
+import xlabench as xb
+from xlabench.cli import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a program, or - for standard input")
+    parser.add_argument("-o", "--output", metavar="OUT", required=True, help="the page to write, or - to print it")
+    common.add_passes(parser)
+    common.add_target(parser)
+
+
+def main(options: argparse.Namespace) -> int:
+    common.write_text(xb.views.report(common.read_module(options.file), options.passes, options.target), options.output)
+    return 0
