@@ -97,8 +97,7 @@ def measure(cupy, module, name, *, tf32=False, profile=False):
     (function, specs), on_host = programs.PROGRAMS[name], arguments_for(module)
     jitted, for_jax = jax.jit(function), jax.device_put(jax.tree.unflatten(jax.tree.structure(specs), on_host))
     expected = [np.asarray(leaf) for leaf in jax.tree.leaves(jitted(*for_jax))]
-    # As bytes, since CuPy may not know bf16.
-    on_device = [cupy.asarray(x.reshape(-1).view("u1")).view(x.dtype).reshape(x.shape) for x in on_host]
+    on_device = [cupy.asarray(x) for x in on_host]
     executable = xb.compile(module, "gpu", tf32=tf32)
     notes = [f"{len(executable.fallbacks)} fallbacks"] * bool(executable.fallbacks)
 

@@ -14,7 +14,8 @@ from tests.backends.gpu import fake_cupy
 from tests.backends.gpu.support import check, module_of, small_workload
 from tests.random_modules import assert_close, random_arguments
 from xlabench.backends.gpu import nvrtc, roofline, why_no_gpu
-from xlabench.backends.gpu.cupy_device import current_gpu
+from xlabench.backends.gpu.cupy_device import CupyDevice, current_gpu
+from xlabench.backends.gpu.device import Launch, Memory, Span
 
 TRANSPOSED = module_of("x = T[3,4]{0,1} parameter(0)  ROOT r = T[3,4]{0,1} negate(x)")
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
@@ -175,7 +176,29 @@ def test_without_a_driver_or_a_card(status, reason, fake, monkeypatch):
         xb.compile(TRANSPOSED, "gpu")
 
 
-def test_the_real_cupy_on_a_machine_without_a_gpu():
-    if pytest.importorskip("cupy").cuda.is_available():
+@pytest.fixture
+def driverless():
+    """A device on the real CuPy, for the calls that come before the driver."""
+    cupy = pytest.importorskip("cupy")
+    if cupy.cuda.is_available():
         pytest.skip("this machine has a GPU")
+    device = object.__new__(CupyDevice)
+    device._cupy, device._number, device._stream = cupy, 0, cupy.cuda.Stream.null
+    return device
+
+
+def test_the_real_cupy_says_why_there_is_no_gpu(driverless):
     assert re.search("driver is missing|no usable GPU", why_no_gpu())
+
+
+@pytest.mark.parametrize("shape", ["f32[]", "bf16[3,4]{0,1}", "pred[2,3,4]{0,2,1}"])
+def test_the_real_cupy_views_our_memory_and_gives_it_back(shape, driverless):
+    shape = xb.Shape.parse(shape)
+    memory = Memory(1 << 20, shape.byte_size)
+    assert driverless.adopt(driverless.share(memory, shape), shape).span == memory.span
+
+
+def test_the_real_cupy_takes_a_launch_as_far_as_the_driver(driverless):
+    cuda = driverless._cupy.cuda
+    with pytest.raises((cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError)):
+        driverless.launch(cuda.Function.__new__(cuda.Function), Launch("kernel", 1, 32), [Span(1 << 20, 4)])

@@ -7,6 +7,7 @@ import xlabench as xb
 from tests.backends.gpu.support import check, executable, kinds, module_of
 from tests.random_modules import assert_identical, random_arguments, random_module
 from xlabench.backends.gpu import nvrtc, report
+from xlabench.backends.gpu.cuda import function, generate
 from xlabench.backends.gpu.emulator import shared_emulator
 
 
@@ -81,6 +82,12 @@ CASES = {
         "f32",
         "loop",
     ),
+    "table": (
+        "x = T[9,3] parameter(0)  c = T[3] constant({1, -2, inf})  b = T[9,3] broadcast(c), dimensions={1}"
+        "  ROOT r = T[9,3] minimum(x, b)",
+        "bf16",
+        "loop",
+    ),
     "transpose": (transpose_add([44, 72], "{0,1}"), "f32", "transpose"),
     "odd transpose": (transpose_add([3, 33, 45], "{1,2,0}"), "f16", "transpose"),
     "short rows": (reduce([301, 6], [1]), "f32", "row_reduce"),
@@ -98,10 +105,10 @@ CASES = {
     "fused odd rows": (centred(9, 19, 1), "f32", "rows"),
     "fused rows beyond the registers": (centred(2, 17_001, 1), "f32", "rows"),
     "fused columns": (centred(90, 20, 0), "f32", "column_reduce + loop"),
-    "short scatter": (scatter(20, "add"), "f32", "loop + in_turn"),
-    "atomic add": (scatter(150, "add"), "f32", "loop + scatter"),
-    "atomic max": (scatter(150, "max"), "bf16", "loop + scatter"),
-    "atomic s64": (scatter(150, "add"), "s64", "loop + scatter"),
+    "short scatter": (scatter(20, "add"), "f32", "in_turn"),
+    "atomic add": (scatter(150, "add"), "f32", "scatter"),
+    "atomic max": (scatter(150, "max"), "bf16", "scatter"),
+    "atomic s64": (scatter(150, "add"), "s64", "scatter"),
     "last write wins": (scatter(150, "second"), "f32", "loop + scatter"),
     "cumulative sum": (running(3, 700, "699_0"), "f32", "scan"),
     "reversed cumulative max": (running(5, 70, "0_69", "max"), "s32", "scan"),
@@ -121,7 +128,7 @@ def case(name):
 @pytest.mark.parametrize("name", CASES)
 def test_kernel(name, devices):
     module = case(name)
-    assert kinds(module).removeprefix("loop + ") == CASES[name][2].removeprefix("loop + ")
+    assert kinds(module) == CASES[name][2]
     check(module, devices)
 
 
@@ -207,8 +214,6 @@ def test_huge_arrays_get_wide_indices_and_launches_within_limits(entry):
 
 @pytest.mark.parametrize("name", ["odd transpose", "fused rows", "few columns", "cumulative sum", "long sorts"])
 def test_wide_indices_give_the_same_values(name, monkeypatch):
-    from xlabench.backends.gpu.cuda import function, generate
-
     monkeypatch.setattr(function, "_MAX_NARROW_INDEX", 0)
     monkeypatch.setattr("xlabench.backends.gpu.planning.generate", generate.generate.__wrapped__)
     assert "s64(blockIdx.x)" in report(case(name)).source

@@ -27,7 +27,8 @@ _MAX_RUNNING_SUM = 4096
 """And more than these always are, for the rounding's sake."""
 _MAX_KEPT = 64
 """Values that a thread holds in registers from one pass to the next."""
-_MAX_SHARED_RESULTS = 32
+_MAX_SHARED_RESULTS = 20
+"""Each takes up to 2 KiB of shared memory."""
 
 
 def _main_load(reductions: Sequence[Expr]) -> Expr | None:
