@@ -112,8 +112,8 @@ CASES = {
     "last write wins": (scatter(150, "second"), "f32", "loop + scatter"),
     "cumulative sum": (running(3, 700, "699_0"), "f32", "scan"),
     "reversed cumulative max": (running(5, 70, "0_69", "max"), "s32", "scan"),
-    "short sorts": (argsort(5, 301, 0), "s8", "sort_tiles"),
-    "long sorts": (argsort(2, 4500, 1), "s8", SPLIT_SORT),
+    "short sorts": (argsort(5, 301, 0), "s8", "loop + sort_tiles"),
+    "long sorts": (argsort(2, 4500, 1), "s8", f"loop + {SPLIT_SORT}"),
     "top k": (top_k(300, 7, "true"), "bf16", "sort_tiles"),
     "bottom k": (top_k(2100, 1, "false"), "u16", SPLIT_SORT),
 }
