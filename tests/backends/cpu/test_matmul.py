@@ -60,6 +60,12 @@ def test_threads_share_the_terms_of_a_small_result(host):
     assert planned.schedule.parts == 3
 
 
+def test_terms_in_two_dimensions_are_shared_rightly():
+    line = "d = f32[4,4] dot(p0, p1), lhs_contracting_dims={1,2}, rhs_contracting_dims={1,2}"
+    module = module_of(["f32[4,2,30000]"] * 2, line)
+    check(matmul, module, whole_numbers(module, np.random.default_rng(0)))
+
+
 def test_a_matrix_times_few_vectors_is_summed_along_lanes():
     module = module_of(*product(2, 500, 1001, ("{1,0}", "{0,1}", "{1,0}")))
     planned = check(matmul, module, whole_numbers(module, np.random.default_rng(0)))

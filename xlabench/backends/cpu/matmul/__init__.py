@@ -13,7 +13,7 @@ from xlabench.ops import Site
 from xlabench.ops.contraction import dot_dimensions
 
 # Products in one matrix of a batch, in a matrix times a vector, and in one row of a tall matrix.
-_SMALL, _THIN, _FEW = 1 << 11, 1 << 18, 20
+_SMALL, _THIN, _FEW = 1 << 11, 15_000, 20
 
 
 def plan(task: Task, host: Host, threads: int) -> Product | None:

@@ -41,6 +41,7 @@ class Job:
     tile_rows: int
     tile_columns: int
     column_step_a: int
+    """1 where the columns move through a too, and otherwise 0."""
 
     batch_a: Walk
     batch_b: Walk
@@ -249,7 +250,7 @@ class _Driver:
             narrow = f.compare("slt", columns, self["tile_columns"])
             variant = f.binary("add", f.select(short, const(I64, 2), 0), f.cast("zext", narrow, I64))
             packed = f.compare("ne", self["pack"], 0)
-            in_place = self.moved(self.b, f.binary("add", self.start("b"), f.load(I64, self.at("columns_b", j.index))))
+            in_place = self.moved(self.b, f.binary("add", self.start("b"), entry(f, self.at("columns_b"), j.index)))
             self.call(
                 entry(f, f.address(I64, self.job, _FIELDS.index("multiply")), variant),
                 self.moved(

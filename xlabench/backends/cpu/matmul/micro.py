@@ -11,6 +11,10 @@ from xlabench.backends.cpu.matmul.vectors import Vectors, entry, first_lanes, pr
 LOOKAHEAD = 8
 """How many rows past a tile's own it reads the offsets of, to fetch them early."""
 
+_COMING_TURNS = 4
+_ROOM_TO_PREFETCH = 16
+"""Multiply-adds in a turn of the loop."""
+
 _PARAMETERS = dict.fromkeys(("a", "rows", "a_depth", "b", "b_columns", "b_depth", "sums"), PTR) | dict.fromkeys(
     ("stride", "depth", "columns", "adds"), I64
 )
@@ -23,6 +27,8 @@ class Tile(NamedTuple):
     """In each row."""
     masked: bool = False
     """Whether the last vector may reach past the end of an operand."""
+    streams: bool = False
+    """Whether b's rows lie so far apart that the processor would not fetch them in time by itself."""
 
     @property
     def cycles(self) -> float:
@@ -39,7 +45,8 @@ def multiply(tile: Tile, vectors: Vectors) -> Routine:
     With offsets from tables it reads any layout in place, and a convolution's windows too. Whatever the lanes run
     along must be neighbours in memory, and is not looked up.
     """
-    symbol = f"multiply.{vectors}.{tile.lanes.value}.{tile.rows}x{tile.vectors}{'.masked' * tile.masked}"
+    kind = tile.lanes.value + ".masked" * tile.masked + ".streams" * tile.streams
+    symbol = f"multiply.{vectors}.{tile.rows}x{tile.vectors}.{kind}"
     f = Function(unit := Unit(), symbol, _PARAMETERS)
     *_, sums, stride, _, _, adds = f.parameters
     totals = (_along_depth if tile.lanes is Lanes.DEPTH else _along_columns)(f, tile, vectors)
@@ -66,9 +73,13 @@ def _along_columns(f: Function, tile: Tile, vectors: Vectors) -> list[Val]:
     with f.loop(0, depth, carried=[const(vectors.type, 0)] * (tile.rows * tile.vectors)) as k:
         a_offset, totals, products = entry(f, a_depth, k.index), iter(k.values), []
         right = load_row(f.address(element, b, entry(f, b_depth, k.index)))
-        if tile.lanes is Lanes.COLUMNS and len(k.values) >= 16:
+        if tile.lanes is Lanes.COLUMNS and len(k.values) >= _ROOM_TO_PREFETCH:
             coming = entry(f, f.address(I64, rows, tile.rows), f.binary("and", k.index, LOOKAHEAD - 1))
             prefetch(f, f.address(element, a, f.binary("add", coming, a_offset)))
+        if tile.streams:
+            coming = f.address(element, b, entry(f, f.address(I64, b_depth, _COMING_TURNS), k.index))
+            for j in starts[:: 64 // vectors.host.vector_bytes]:
+                prefetch(f, f.address(element, coming, j))
         for pointer in (f.address(element, row, a_offset) for row in a_rows):
             is_vector = tile.lanes is Lanes.BOTH
             left = load_row(pointer) if is_vector else [f.splat(f.load(element, pointer), lanes)] * tile.vectors

@@ -77,7 +77,7 @@ def _options(form: Form, result: Shape, longest_run: int, vectors: Vectors, thre
     if types[a] is not vectors.wide:
         operands[a] = operands[a]._replace(padding=())
     yield _Option(form := form._replace(operands=operands), schedule)
-    if schedule.threads > 1 and result.size * threads <= _MOST_PARTIAL_SUMS and schedule.has_long_sums:
+    if result.size * threads <= _MOST_PARTIAL_SUMS and schedule.can_share_terms:
         yield _Option(form._replace(detour=form.detour or result), schedule.with_shared_terms(result.size))
 
 

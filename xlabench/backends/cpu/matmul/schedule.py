@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from xlabench.backends.cpu.kernel import ALIGNMENT, Routine
@@ -19,6 +19,7 @@ from xlabench.core import ElementType
 _CYCLES_PER_THREAD = 6000
 """Less work than this does not repay handing it to a thread."""
 _CYCLES_PER_ITEM = 200_000
+_MOST_JOBS = 256
 
 
 @dataclass(frozen=True)
@@ -52,34 +53,26 @@ class Schedule:
                 # The first tile is the most likely to be compiled already.
                 options.append((sum(tiling.cycles for tiling in tried) * (1.03 if rank else 1), sources, tried[0]))
         _, sources, best = min(options, key=lambda option: option[0])
-        tilings = tuple(replace(best, matrices=Matrices.of(source, best.tile.lanes)) for source in sources)
-        return Schedule(tilings, sources is not pieces, threads)
+        return Schedule(tuple(map(best.applied_to, sources)), sources is not pieces, threads)
 
     @property
-    def has_long_sums(self) -> bool:
-        return all(tiling.sizes[3] >= 64 * self.threads for tiling in self.tilings)
+    def can_share_terms(self) -> bool:
+        """The sums must be long, and lanes that run along them must find their share in one piece."""
+        return 1 < self.threads <= _MOST_JOBS // len(self.tilings) and all(
+            t.sizes[3] >= 64 * self.threads and (t.tile.lanes is not Lanes.DEPTH or len(t.matrices.depth) == 1)
+            for t in self.tilings
+        )
 
     def with_shared_terms(self, spacing: int) -> Schedule:
         """Each thread sums some of the terms into a result of its own, `spacing` elements after the one before."""
-        shares = [
-            replace(
-                tiling, matrices=Matrices.of(tiling.matrices.source.share(n, self.threads, spacing), tiling.tile.lanes)
-            )
-            for n in range(self.threads)
-            for tiling in self.tilings
-        ]
-        return Schedule(tuple(shares), self.swapped, 1, self.threads)
+        shares = (t.matrices.source.share(n, self.threads, spacing) for n in range(self.threads) for t in self.tilings)
+        return Schedule(tuple(map(self.tilings[0].applied_to, shares)), self.swapped, 1, self.threads)
 
     @cached_property
     def threads(self) -> int:
         """That share each tiling."""
-        return max(
-            min(
-                int(sum(max(t.cycles, t.streaming_cycles) for t in self.tilings) / _CYCLES_PER_THREAD),
-                self.most_threads,
-            ),
-            1,
-        )
+        alone = sum(max(tiling.cycles, tiling.streaming_cycles) for tiling in self.tilings)
+        return max(min(int(alone / _CYCLES_PER_THREAD), self.most_threads), 1)
 
     @cached_property
     def _blocks(self) -> list[Blocks]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
 
 from xlabench.backends.cpu.host import Host
-from xlabench.backends.cpu.matmul.contraction import Lanes, Matrices, count, run_length, steps
+from xlabench.backends.cpu.matmul.contraction import Contraction, Lanes, Matrices, count, run_length, steps
 from xlabench.backends.cpu.matmul.micro import Tile
 from xlabench.backends.cpu.matmul.vectors import Vectors
 from xlabench.core import ElementType
@@ -51,9 +51,9 @@ def tiles(host: Host, lanes: Lanes) -> list[Tile]:
     if lanes is Lanes.DEPTH:
         shapes = [(4, 4), (1, 8)] if host.vector_registers >= 32 else [(4, 2), (1, 8)]
     elif host.vector_registers >= 32:
-        shapes = [(6, 4), (8, 1), (1, 8)]
+        shapes = [(6, 4), (8, 1), (1, 16)]
     else:
-        shapes = [(6, 2) if host.has_fma else (5, 2), (4, 3) if host.has_fma else (4, 2), (8, 1), (2, 4), (1, 8)]
+        shapes = [(6, 2) if host.has_fma else (5, 2), (4, 3) if host.has_fma else (4, 2), (8, 1), (1, 8)]
     return [Tile(lanes, rows, vectors) for rows, vectors in shapes]
 
 
@@ -66,6 +66,9 @@ class Tiling:
     longest_run: int
     """How many neighbours in the result may be finished together."""
 
+    def applied_to(self, source: Contraction) -> Tiling:
+        return replace(self, matrices=Matrices.of(source, self.tile.lanes))
+
     @cached_property
     def sizes(self) -> tuple[int, int, int, int]:
         """Batch, rows, columns and depth."""
@@ -77,16 +80,19 @@ class Tiling:
         return self.tile.vectors * (1 if self.tile.lanes is Lanes.DEPTH else self.vectors.lanes)
 
     @cached_property
+    def _b_is_spread(self) -> bool:
+        return abs(steps(self.matrices.depth, "b")[0][1]) > 2 * self.tile_columns and self.sizes[3] > 8
+
+    @cached_property
     def reading(self) -> Reading:
-        m, (_, rows, columns, depth) = self.matrices, self.sizes
+        m, (_, rows, columns, _) = self.matrices, self.sizes
         if m.lanes is Lanes.DEPTH:
             return Reading.IN_PLACE
         run = run_length(m.columns, "b")
-        if run == columns and self.b_type is self.vectors.wide:
-            # Rows that are far apart fall in few cache sets, which packing repays only if they are read often.
-            spread = abs(steps(m.depth, "b")[0][1]) > 2 * self.tile_columns and depth > 8
-            if rows <= (3 if spread else 32) * self.tile.rows:
-                return Reading.IN_PLACE
+        # Rows that are far apart fall in few cache sets, which packing repays only if they are read often.
+        is_read_seldom = rows <= (3 if self._b_is_spread else 32) * self.tile.rows
+        if run == columns and self.b_type is self.vectors.wide and is_read_seldom:
+            return Reading.IN_PLACE
         lanes = self.vectors.lanes
         return Reading.TRANSPOSED if min(run_length(m.depth, "b"), lanes) > 2 * run else Reading.PACKED
 
@@ -113,6 +119,7 @@ class Tiling:
         (_, rows, columns, depth), tile = self.sizes, self.tile
         if tile.lanes is Lanes.DEPTH:
             return tile._replace(masked=depth % self.vectors.lanes > 0)
+        tile = tile._replace(streams=self.reading is Reading.IN_PLACE and self._b_is_spread and tile.rows > 1)
         needed = min(round_up(rows % tile.rows, 2), tile.rows)
         if short and needed and (tile.rows - needed) * 50 > rows:
             tile = tile._replace(rows=needed)
