@@ -93,6 +93,14 @@ def test_a_limit_stops_a_counted_loop_that_was_recorded():
         compiled(*arguments, max_loop_iterations=4)
 
 
+def test_the_deepest_nesting_that_is_valid():
+    text = "HloModule deep\nc0 { x = s32[] parameter(0)  ROOT r = s32[] negate(x) }\n"
+    for n in range(1, 101):
+        text += f"""{"ENTRY " * (n == 100)}c{n} {{ x = s32[] parameter(0)
+          ROOT r = s32[] conditional(x, x), branch_computations={{c{n - 1}}} }}\n"""
+    assert np.asarray(emulated(xb.parse(text), [])(3)) == -3
+
+
 def test_a_fallback_is_listed_and_marked():
     module = module_of("""x = T[2,3] parameter(0)  a = T[2,3] negate(x)
       b = T[2,3]{0,1} custom-call(a), custom_call_target="twice"  ROOT c = T[2,3] exponential(b)""")

@@ -133,7 +133,7 @@ class Translator:
         return command._replace(run=timed)
 
     def _calls(self, step: plan.Launch) -> Iterator[Command]:
-        buffers = [view.buffer for view in (*step.inputs, *step.outputs)] + ([step.scratch] if step.scratch else [])
+        buffers = step.buffers
         for what, arguments in self._kernels[step].calls:
             places = [(buffers[slot].allocation, buffers[slot].offset + at, size) for slot, at, size in arguments]
             function = None if isinstance(what, Gemm) else self._functions[what.symbol]
