@@ -52,6 +52,7 @@ CASES = [
     (lambda x: hlo.slice(x, [0, 0], [1, 3], [1, 2]), [[[4, -2]]]),
     (lambda x: hlo.concatenate([x, np.ones((2, 1))], -1), [np.c_[X, [1, 1]]]),
     (lambda x: hlo.pad(x[0], 9, [(1, -1, 1)]), [[9, 4, 9, 1, 9]]),
+    (lambda x: hlo.reduce_window(hlo.pad(x[0, 0], 9, []), 1, add, []), [5]),
     (lambda x: hlo.dynamic_slice(x, [1, 7], [1, 2]), [[[3, 5]]]),
     (lambda x: hlo.dynamic_update_slice(x[0], [7, 8], [1]), [[4, 7, 8]]),
     (lambda x: hlo.topk(x[0], 2), [[4, 1], [0, 1]]),

@@ -8,7 +8,7 @@ import pytest
 
 import xlabench as xb
 from xlabench import hlo
-from xlabench.ops import contraction
+from xlabench.ops import contraction, indexing
 
 pytestmark = pytest.mark.parametrize("seed", range(25))
 
@@ -106,8 +106,9 @@ def test_sort_is_stable_under_any_comparator(seed):
     np.testing.assert_array_equal(np.sort(shuffled), np.sort(keys))
 
 
-def test_scatter_applies_updates_in_order(seed):
+def test_scatter_applies_updates_in_order(seed, monkeypatch):
     generator = np.random.default_rng(seed)
+    monkeypatch.setattr(indexing, "_LARGE_WINDOW", [1, 99][seed % 2])
     x, indices, updates = np.arange(6), generator.integers(-1, 7, 9), generator.integers(0, 9, (9, 2))
     numbers = {"update_window_dims": [1], "inserted_window_dims": [], "scatter_dims_to_operand_dims": [0]}
     (got,) = run(

@@ -96,7 +96,7 @@ def _show_slice(ranges: tuple[SliceDim, ...]) -> str:
 
 
 def _parse_padding(text: str) -> tuple[PadDim, ...]:
-    amounts = [item.split("_") for item in text.split("x")]
+    amounts = [item.split("_") for item in text.split("x")] if text else []
     if any(len(amount) not in (2, 3) for amount in amounts):
         raise ValueError(text)
     return tuple(PadDim(*map(int, amount)) for amount in amounts)

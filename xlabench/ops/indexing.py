@@ -1,10 +1,11 @@
 """Ops that read or write at indices known only at run time."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from xlabench.core import Array, Shape, ShapeError, Value
+from xlabench.core import Array, ElementType, Shape, ShapeError, Value
 from xlabench.ops.attributes import BOOL, CALLEE, INT, INTS, Attribute
 from xlabench.ops.checks import (
     arrays,
@@ -19,8 +20,11 @@ from xlabench.ops.checks import (
     scalars_of,
 )
 from xlabench.ops.combining import combine_at
-from xlabench.ops.numeric import bits_of, convert, pack, widen
+from xlabench.ops.numeric import bits_of, box, convert, pack, unpack, widen
 from xlabench.ops.record import Site, Trait, op
+
+_LARGE_WINDOW = 2048
+"""From this many elements on, a scatter is quicker one window at a time than with an index for each element."""
 
 
 def _as_index(x: Array) -> Array:
@@ -253,12 +257,28 @@ def _scatter(site: Site, *operands: Array) -> Value:
     batching = dict(zip(site["input_batching_dims"], site["scatter_indices_batching_dims"]))
     starts = _starts(operands[count], site["index_vector_dim"], site["scatter_dims_to_operand_dims"], batching)
 
-    inside, corners = np.ones(updates[0].shape[:batch_rank], bool), np.zeros(updates[0].shape[:batch_rank], np.int64)
-    strides = Shape.array("s32", sizes).strides
+    inside = np.ones(updates[0].shape[:batch_rank], bool)
     for d, start in starts.items():
         inside &= (start >= 0) & (start <= sizes[d] - window[d])
-        corners += start * strides[d]
-    offsets = sum((i * stride for i, stride in zip(np.indices(window, sparse=True), strides)), np.zeros(window, int))
-    targets = (corners[inside][:, None] + np.ravel(offsets)).ravel()
-    combine_at(site, "to_apply", [r.reshape(-1) for r in results], targets, [u[inside].ravel() for u in updates])
+    corners = np.zeros((np.count_nonzero(inside), len(sizes)), np.int64)
+    for d, start in starts.items():
+        corners[:, d] = start[inside]
+    combine = _combine_windows if math.prod(window) >= _LARGE_WINDOW else _combine_elements
+    combine(site, results, corners, [u[inside].reshape(len(corners), *window) for u in updates])
     return pack(results)
+
+
+def _combine_windows(site: Site, results: Sequence[Array], corners: Array, updates: Sequence[Array]) -> None:
+    for corner, *windows in zip(corners, *updates):
+        olds = [box(result, map(slice, corner, corner + windows[0].shape)) for result in results]
+        news = unpack(site.runtime.apply(site["to_apply"], *olds, *windows))
+        # A variadic combiner may hand back one of the old windows, which is about to be overwritten.
+        for old, new in zip(olds, [new.copy() for new in news] if len(news) > 1 else news):
+            old[...] = convert(new, ElementType.of(old.dtype))
+
+
+def _combine_elements(site: Site, results: Sequence[Array], corners: Array, updates: Sequence[Array]) -> None:
+    strides, window = np.array(Shape.array("s32", results[0].shape).strides, np.int64), updates[0].shape[1:]
+    offsets = strides @ np.indices(window).reshape(len(window), math.prod(window))
+    targets = ((corners @ strides)[:, None] + offsets).ravel()
+    combine_at(site, "to_apply", [r.reshape(-1) for r in results], targets, [u.ravel() for u in updates])

@@ -183,7 +183,7 @@ def _pad_shape(site: Site) -> Shape:
     "pad",
     2,
     _pad_shape,
-    attributes={"padding": Attribute(PADDING, "low_high_interior for each dimension; a negative edge crops.")},
+    attributes={"padding": Attribute(PADDING, "low_high_interior for each dimension; a negative edge crops.", ())},
     traits=MOVES,
     examples=["f32[4,4] pad(f32[2,3], f32[]), padding=1_1_0x-1_0_1"],
 )
