@@ -21,11 +21,6 @@ class Work(NamedTuple):
     flops: int = 0
     bytes_accessed: int = 0
 
-    @property
-    def intensity(self) -> float:
-        """FLOPs for each byte."""
-        return self.flops / self.bytes_accessed if self.bytes_accessed else 0.0
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cost(Displayable):
