@@ -47,15 +47,32 @@ def elementwise(graph: Graph, opcode: str, attrs: Mapping[str, Any], result: Ele
     if opcode == "clamp":
         value = arithmetic(graph, "minimum", arithmetic(graph, "maximum", wide[0], wide[1]), wide[2])
     elif opcode == "reduce-precision":
-        # A range that is no narrower than the operand's own keeps its subnormals.
-        narrows = attrs["exponent_bits"] < ml_dtypes.finfo(args[0].type.dtype).nexp
-        exponent_bits = attrs["exponent_bits"] if narrows else np.finfo(type_.dtype).nexp
-        value = graph.make(opcode, type_, *wide, data=(exponent_bits, attrs["mantissa_bits"]))
+        value = _reduce_precision(graph, args[0], attrs["exponent_bits"], attrs["mantissa_bits"])
     elif opcode in ARITHMETIC or opcode in FUNCTIONS:
         value = arithmetic(graph, opcode, *wide)
     else:
         raise Unsupported(opcode)
     return graph.convert(value, result)
+
+
+def _reduce_precision(graph: Graph, x: Expr, exponent_bits: int, mantissa_bits: int) -> Expr:
+    """In the working type. It is defined on the operand's own bits, which shows at the operand's subnormals."""
+    own, type_ = ml_dtypes.finfo(x.type.dtype), working_type([x.type])
+    wide, dropped = graph.convert(x, type_), own.nmant - mantissa_bits
+    if x.type == "f16" and dropped > 0:
+
+        def on_bits(opcode: str, bits: Expr, n: int) -> Expr:
+            return arithmetic(graph, opcode, bits, graph.constant(bits.type, n))
+
+        bits = graph.reinterpret(x, ElementType.U16)
+        odd = on_bits("and", on_bits("shift-right-logical", bits, dropped), 1)
+        bits = on_bits(
+            "and", arithmetic(graph, "add", on_bits("add", bits, (1 << dropped - 1) - 1), odd), -1 << dropped
+        )
+        is_nan = graph.make("compare", PRED, wide, wide, data="NE")
+        wide = graph.select(is_nan, wide, graph.convert(graph.reinterpret(bits, x.type), type_))
+    exponent_bits = exponent_bits if exponent_bits < own.nexp else np.finfo(type_.dtype).nexp
+    return graph.make("reduce-precision", type_, wide, data=(exponent_bits, mantissa_bits))
 
 
 def arithmetic(graph: Graph, opcode: str, *args: Expr) -> Expr:

@@ -46,7 +46,7 @@ def test_floats_saturate_on_the_way_to_integers(target):
 
 
 @pytest.mark.parametrize(
-    ("type_", "exponent", "mantissa"), [("f16", 5, 10), ("f16", 4, 3), ("f32", 5, 0), ("f32", 8, 7)]
+    ("type_", "exponent", "mantissa"), [("f16", 5, 10), ("f16", 8, 7), ("f16", 4, 3), ("f32", 5, 0), ("f32", 8, 7)]
 )
 def test_reduce_precision(type_, exponent, mantissa):
     shape = f"{type_}[{len(SPREAD)}]"
