@@ -5,6 +5,7 @@ import random
 import pytest
 
 import xlabench as xb
+from tests.passes.programs import program
 from tests.random_modules import CONSTRUCTS, assert_close, assert_identical, random_arguments, random_module
 from xlabench import passes
 from xlabench.passes.base import REGISTRY
@@ -65,3 +66,26 @@ def test_lowering_to_f16_stays_near_and_keeping_everything_changes_nothing(seed)
 @pytest.mark.parametrize("name", CONSTRUCTS)
 def test_the_generator_repeats_itself(name):
     assert str(random_module(1, 6, only=[name])) == str(random_module(1, 6, only=[name]))
+
+
+@pytest.mark.parametrize(
+    "steps", [*([step] for step in STEPS), None], ids=lambda steps: steps[0].name if steps else "all"
+)
+def test_draws_keep_their_number_and_order(steps):
+    """Each draw advances one generator, so dropping, merging or moving any of them changes a result."""
+
+    def draw(name):
+        return f"{name} = f32[4] rng(low, high), distribution=rng_uniform"
+
+    bounds = "low = f32[] constant(0); high = f32[] constant(1)"
+    state = "s: (s32[], f32[4]); i = get-tuple-element(s), index=0"
+    module = program(
+        f"{bounds}; {draw('first')}; {draw('unused')}; called = call(first), to_apply=noisy; zero = s32[] constant(0); "
+        "t = tuple(zero, first); w = while(t), condition=going, body=step; "
+        f"c = conditional(zero, first, first), branch_computations={{noisy, noisy}}; {draw('last')}; "
+        "sum = add(last, first); r = tuple(sum, c, called)",
+        noisy=f"x: f32[4]; {bounds}; {draw('ignored')}; {draw('noise')}; r = add(x, noise)",
+        going=f"{state}; n = s32[] constant(3); r = compare(i, n), direction=LT",
+        step=f"{state}; one = s32[] constant(1); j = add(i, one); {bounds}; {draw('noise')}; r = tuple(j, noise)",
+    )
+    assert_identical(xb.evaluate(xb.optimize(module, steps)), xb.evaluate(module))

@@ -105,7 +105,7 @@ def _rewrite(editor: Editor, rules: dict[str, list[Rule]], fired: Counter[str], 
         term = terms[name]
         for rule in rules.get(term.opcode, ()):
             terms.read = [term]
-            editor.owner.rule = rule.name
+            editor.owner.use_rule(rule.name)
             result = rule.rewrite(term)
             if result is None or result is term:
                 if terms.made:

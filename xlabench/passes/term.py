@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -135,16 +135,9 @@ class Term:
         terms.made.append(node.name)
         return terms[node.name]
 
-    def with_operands(self, *operands: Term, dimensions: Iterable[int] | None = None, **attributes: Any) -> Term:
-        """The same op on other operands, perhaps with other result dimensions and attributes."""
-        shape = self.shape if dimensions is None else Shape.array(self.element_type, dimensions)
-        return self._variant(operands, shape, attributes)
-
-    def with_attributes(self, *operands: Term, **attributes: Any) -> Term:
-        """The same op and result shape with some attributes changed, perhaps on other operands."""
-        return self._variant(operands or self.operands, self.shape, attributes)
-
-    def _variant(self, operands: Sequence[Term], shape: Shape, attributes: Mapping[str, Any]) -> Term:
+    def with_operands(self, *operands: Term, sizes: Iterable[int] | None = None, **attributes: Any) -> Term:
+        """The same op on other operands, perhaps with other result sizes and attributes."""
+        shape = self.shape if sizes is None else Shape.array(self.element_type, sizes)
         term = self.new(self.opcode, *operands, shape=shape, **{**self.attributes, **attributes})
         if extras := tuple(pair for pair in self.node.extras if pair[0] != "sharding" or shape is self.shape):
             self.editor.update(term.name, extras=extras)

@@ -46,7 +46,7 @@ def transposed_dot(x: Term) -> Term | None:
         return None
     pairs = zip(_SIDES, reversed(_SIDES))
     numbers = {f"{a}_{kind}_dims": dot[f"{b}_{kind}_dims"] for a, b in pairs for kind in ("batch", "contracting")}
-    return dot.with_operands(*reversed(dot.operands), dimensions=x.dimensions, **numbers)
+    return dot.with_operands(*reversed(dot.operands), sizes=x.dimensions, **numbers)
 
 
 def _relabelled(labels: ConvDims, role: int, order: Sequence[int]) -> ConvDims:

@@ -1,6 +1,5 @@
 """Rules for reduces and dots."""
 
-from xlabench.core import Shape
 from xlabench.ops.checks import others
 from xlabench.passes.rewrite import RuleList
 from xlabench.passes.rules.shapes import inserted_units
@@ -32,9 +31,7 @@ def reduce_of_unit_reshape(x: Term) -> Term | None:
         return None
     source, reduced = x.operand.operand, tuple(kept.index(d) for d in x["dimensions"] if d in kept)
     sizes = [source.dimensions[d] for d in others(len(kept), reduced)]
-    shape = Shape.array(x.element_type, sizes)
-    result = x.new("reduce", source, x.operands[1], shape=shape, dimensions=reduced, to_apply=x["to_apply"])
-    return result.reshape(x.dimensions)
+    return x.with_operands(source, x.operands[1], sizes=sizes, dimensions=reduced).reshape(x.dimensions)
 
 
 @RULES.on("dot", label="rounding")

@@ -103,7 +103,7 @@ def merge_transposes(x: Term) -> Term | None:
     source = x.operand
     if source.opcode != "transpose":
         return None
-    return x.with_attributes(source.operand, dimensions=tuple(source["dimensions"][d] for d in x["dimensions"]))
+    return x.with_operands(source.operand, dimensions=tuple(source["dimensions"][d] for d in x["dimensions"]))
 
 
 @RULES.on("transpose")
@@ -125,7 +125,7 @@ def merge_reverses(x: Term) -> Term | None:
     dimensions = tuple(d for d in sorted(flipped) if x.dimensions[d] > 1)
     if source is x.operand and 0 < len(dimensions) == len(x["dimensions"]):
         return None
-    return x.with_attributes(source, dimensions=dimensions) if dimensions else source
+    return x.with_operands(source, dimensions=dimensions) if dimensions else source
 
 
 @RULES.on("copy")
@@ -153,7 +153,7 @@ def sink_broadcasts(x: Term) -> Term | None:
     if math.prod(sizes) >= x.shape.size:
         return None
     smaller = [o.operand.broadcast(sizes, map(kept.index, o["dimensions"])) if o.dimensions else o for o in operands]
-    return x.with_operands(*smaller, dimensions=sizes).broadcast(x.dimensions, kept)
+    return x.with_operands(*smaller, sizes=sizes).broadcast(x.dimensions, kept)
 
 
 @RULES.on(*ELEMENTWISE)
@@ -166,4 +166,4 @@ def sink_unit_reshapes(x: Term) -> Term | None:
     if sizes is None or not _is_pointwise(x, operands):
         return None
     smaller = [operand.reshape(sizes) if operand.dimensions else operand for operand in operands]
-    return x.with_operands(*smaller, dimensions=sizes).reshape(x.dimensions)
+    return x.with_operands(*smaller, sizes=sizes).reshape(x.dimensions)
