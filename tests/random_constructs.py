@@ -362,7 +362,8 @@ def _dot(s):
     y = s.array(x.type, y_dims)
     attributes = (
         f"lhs_batch_dims={braced(batch)}, lhs_contracting_dims={braced(summed)}, "
-        f"rhs_batch_dims={braced(places[: len(batch)])}, rhs_contracting_dims={braced(places[len(batch) : len(shared)])}"
+        f"rhs_batch_dims={braced(places[: len(batch)])}, "
+        f"rhs_contracting_dims={braced(places[len(batch) : len(shared)])}"
     )
     bound = x.bound * y.bound * math.sqrt(math.prod(x.dims[d] for d in summed))
     return s.op("dot", x.type, dims, x, y, attributes=attributes, exact=False, bound=bound)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -271,9 +272,12 @@ class Editor:
         if not self._changed:
             return self._body
         nodes = self.nodes
-        order = post_order(
-            sorted(nodes, key=self._position.__getitem__), lambda n: nodes[n].operands + nodes[n].control
-        )
+        placed = sorted(nodes, key=self._position.__getitem__)
+        order = post_order(placed, lambda name: nodes[name].operands + nodes[name].control)
+        if order != placed and (effects := [name for name in placed if self.owner.has_side_effect(nodes[name])]):
+            # An operand has moved up to its user. If that is a side effect, those before it must come along.
+            previous = {name: (earlier,) for earlier, name in itertools.pairwise(effects)}
+            order = post_order(placed, lambda name: previous.get(name, ()) + nodes[name].operands + nodes[name].control)
         frozen, old = tuple([nodes[name] for name in order]), self._body
         if self.root == old.root and len(frozen) == len(old.nodes) and all(map(operator.is_, frozen, old.nodes)):
             return old
