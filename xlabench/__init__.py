@@ -15,7 +15,17 @@ if TYPE_CHECKING:
     from xlabench.builder import Builder, Tracer, computation
     from xlabench.core import Error, Layout, Literal, ProgramShape, Shape
     from xlabench.evaluator import evaluate, evaluate_instruction, evaluate_op, trace, try_evaluate_instruction
-    from xlabench.investigate import blame_pass, check_against_xla, first_nan, load_dump, precision, shrink, sweep
+    from xlabench.investigate import (
+        blame_pass,
+        check_against_xla,
+        extract_instruction,
+        first_nan,
+        load_dump,
+        precision,
+        replace_instruction,
+        shrink,
+        sweep,
+    )
     from xlabench.ir import Module
     from xlabench.passes.fusion import why_not_fused
     from xlabench.passes.pipeline import optimize
@@ -44,6 +54,7 @@ __all__ = [
     "evaluate",
     "evaluate_instruction",
     "evaluate_op",
+    "extract_instruction",
     "first_nan",
     "from_jax",
     "hlo",
@@ -54,6 +65,7 @@ __all__ = [
     "parse",
     "passes",
     "precision",
+    "replace_instruction",
     "shrink",
     "sweep",
     "trace",
@@ -77,7 +89,17 @@ _EXPORTS = {
     "passes.pipeline": ("optimize",),
     "passes.fusion": ("why_not_fused",),
     "backends": ("compare", "compile", "memory"),
-    "investigate": ("blame_pass", "check_against_xla", "first_nan", "load_dump", "precision", "shrink", "sweep"),
+    "investigate": (
+        "blame_pass",
+        "check_against_xla",
+        "extract_instruction",
+        "first_nan",
+        "load_dump",
+        "precision",
+        "replace_instruction",
+        "shrink",
+        "sweep",
+    ),
     "widgets": ("LayoutExplorer", "Workbench"),
 }
 

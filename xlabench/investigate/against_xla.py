@@ -1,0 +1,111 @@
+"""Values and time against XLA's own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from xlabench.backends import compile
+from xlabench.backends.timing import Timing
+from xlabench.core import Array, Error, Literal, Shape, Value
+from xlabench.evaluator import bind_arguments
+from xlabench.interop import run_on_xla
+from xlabench.investigate.clock import machine, timed
+from xlabench.investigate.finding import Finding, Opening, Run, error_text, leaves, tolerance_for, worst_error
+from xlabench.ir import Module, ModuleEditor
+from xlabench.passes import Defuser
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class XlaCheck(Finding):
+    """A module on one of xlabench's backends and on XLA:CPU."""
+
+    run: Run
+    backend: str
+    version: str
+    """Of jax."""
+    tolerance: float
+    result: Literal
+    xla_result: Literal
+    error: float
+    """The relative L2 error of the array of the result that differs most."""
+    time: Timing
+    xla_time: Timing
+
+    @property
+    def agrees(self) -> bool:
+        return self.error <= self.tolerance
+
+    @property
+    def speedup(self) -> float:
+        """XLA's median time over xlabench's: above 1, xlabench is faster."""
+        return self.xla_time.median / self.time.median
+
+    @property
+    def verdict(self) -> str:
+        verb, side = ("agrees with", "within") if self.agrees else ("differs from", "beyond")
+        error = f"an error of {error_text(self.error)}, {side} {error_text(self.tolerance)}"
+        return f"{self.run.module.name} {verb} XLA:CPU: {error}"
+
+    def workbench(self) -> Opening:
+        return self.run.opening(backend=self.backend, tab="values")
+
+    def __repr__(self) -> str:
+        return f"{self.verdict}\n{self.backend}: {self.time}, XLA of jax {self.version}: {self.xla_time}"
+
+
+def check_against_xla(
+    module: Module,
+    *arguments: Any,
+    backend: str = "cpu",
+    tolerance: float | None = None,
+    seconds: float = 0.3,
+    timeout: float = 600,
+    flags: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> XlaCheck:
+    """Compare a backend's result and time with those of XLA:CPU, which runs in a child process. It needs jax.
+
+    The tolerance is as for `blame_pass`. Each side is timed for about so many seconds, one after the other. `flags`
+    are XLA's, such as `{"xla_allow_excess_precision": False}`. Other keywords are `evaluate`'s.
+    """
+    run = Run.of(module, arguments, options).on_one_device("check_against_xla")
+    tolerance, values = tolerance_for(module, tolerance), bind_arguments(module, run.arguments)
+    with machine(alone=True):
+        theirs = run_on_xla(
+            str(_portable(module)), leaves(tuple(values)), seconds=seconds, timeout=timeout, flags=flags or {}
+        )
+    shape = module.signature.result
+    if len(theirs.results) != len(list(shape.leaves())):
+        raise Error(f"XLA gave {len(theirs.results)} arrays for a result of {shape.text(layout=False)}")
+    executable = compile(module, backend, **options)
+    ours, expected = executable(*values), Literal(shape, _nested(iter(theirs.results), shape))
+    times = timed(executable, values, seconds).timing, Timing(tuple(theirs.samples))
+    return XlaCheck(
+        run, backend, theirs.version, tolerance, ours, expected, worst_error(ours.value, expected.value), *times
+    )
+
+
+def _portable(module: Module) -> Module:
+    """jaxlib takes a program by way of StableHLO, which has no fusions or layouts, and so no bitcasts."""
+    edit = ModuleEditor(Defuser()(module), "portable")
+    for editor in edit.editors(having=("bitcast",)):
+        for node in editor:
+            if node.opcode == "bitcast":
+                value = editor[node.operands[0]]
+                order, to = value.shape.minor_to_major[::-1], node.shape.minor_to_major[::-1]
+                physical = Shape.array(value.shape.element_type, [node.shape.dimensions[d] for d in to])
+                value = editor.add("transpose", [value], {"dimensions": order}, parents=[node])
+                value = editor.add("reshape", [value], parents=[node], shape=physical)
+                back = tuple(to.index(d) for d in range(len(to)))
+                value = editor.add("transpose", [value], {"dimensions": back}, parents=[node])
+                if value.shape.element_type is not node.shape.element_type:
+                    value = editor.add("bitcast-convert", [value], parents=[node], shape=node.shape)
+                editor.replace(node, editor.update(value.name, shape=node.shape))
+    # A donated argument could be used for one call only.
+    return replace(edit.finish(), extras=())
+
+
+def _nested(arrays: Iterator[Array], shape: Shape) -> Value:
+    return tuple([_nested(arrays, each) for each in shape.elements]) if shape.is_tuple else next(arrays)

@@ -1,0 +1,120 @@
+"""What the investigations share: the run that they examine, and the way into the workbench."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import ml_dtypes
+
+from xlabench.core import Displayable, ElementType, Error, Literal, Value
+from xlabench.evaluator import Observer, RunOptions, check_runnable, execute
+from xlabench.evaluator.distance import distance
+from xlabench.evaluator.inputs import random_arguments
+from xlabench.ir import Instruction, Module
+from xlabench.ir.printer import abridged
+from xlabench.passes.retyping import types_in
+
+_LEAST_TOLERANCE = 1e-4
+
+
+class Opening(NamedTuple):
+    """What `xb.Workbench` is called with to show a finding."""
+
+    module: Module
+    arguments: Sequence[Any]
+    settings: Mapping[str, Any]
+
+
+class Finding(Displayable):
+    """An investigation's result. `xb.Workbench(finding)` opens it."""
+
+    def workbench(self) -> Opening:
+        raise NotImplementedError
+
+
+class Run(NamedTuple):
+    """A module with the arguments and `evaluate`'s keywords that it is examined under."""
+
+    module: Module
+    arguments: tuple[Any, ...]
+    keywords: Mapping[str, Any]
+
+    @staticmethod
+    def of(module: Module, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Run:
+        """Without arguments, it takes seeded random ones."""
+        check_runnable(module)
+        return Run(module, tuple(arguments or random_arguments(module, RunOptions.of(**keywords).seed)), keywords)
+
+    @property
+    def options(self) -> RunOptions:
+        return RunOptions.of(**self.keywords)
+
+    def on_one_device(self, investigation: str) -> Run:
+        if self.options.device_count > 1:
+            raise Error(f"{investigation} follows one device; it takes neither replicas nor partitions")
+        return self
+
+    def result(self, module: Module | None = None, observer: Observer | None = None) -> Literal:
+        """Of its own module, or of another form of it."""
+        return execute(module or self.module, self.arguments, self.options, observer)
+
+    def opening(self, **settings: Any) -> Opening:
+        return Opening(self.module, self.arguments, {**self.keywords, **settings})
+
+
+def leaves(value: Value) -> list[Any]:
+    return [leaf for part in value for leaf in leaves(part)] if isinstance(value, tuple) else [value]
+
+
+def relative_error(actual: Value, reference: Value) -> float:
+    """The relative L2 error over all arrays. It is infinite where a NaN or an infinity is in only one."""
+    ours, theirs = leaves(actual), leaves(reference)
+    return distance(ours, theirs).error if [a.shape for a in ours] == [b.shape for b in theirs] else math.inf
+
+
+def worst_error(actual: Value, reference: Value) -> float:
+    """Of the array that moved most, so that a large result does not hide a small one. Integers must be equal."""
+
+    def error(a: Any, b: Any) -> float:
+        element_type = ElementType.of(b.dtype)
+        if element_type.is_float or element_type.is_complex:
+            return relative_error(a, b)
+        return 0 if a.shape == b.shape and (a == b).all() else math.inf
+
+    return max(map(error, leaves(actual), leaves(reference)), default=0)
+
+
+def checked_tolerance(tolerance: object) -> float:
+    if not isinstance(tolerance, numbers.Real) or not float(tolerance) >= 0:
+        raise Error(f"a tolerance is a relative error of 0 or more, such as 0.02 for 2%, not {tolerance!r}")
+    return float(tolerance)
+
+
+def tolerance_for(module: Module, given: float | None) -> float:
+    """By default, what reordering sums may cost in the module's coarsest type of 16 bits or more."""
+    if given is not None:
+        return checked_tolerance(given)
+    types = types_in(*(node.shape for name in module.reachable for node in module.bodies[name].nodes))
+    steps = [float(ml_dtypes.finfo(each.dtype).eps) for each in types if each.is_float and each.bits == 16]
+    return max(_LEAST_TOLERANCE, 4 * max(steps, default=0))
+
+
+def error_text(error: float) -> str:
+    if not math.isfinite(error):
+        return "∞"
+    return f"{100 * error:.3g}%" if 1e-4 <= error < 9.995 else f"{error:.2g}".replace("e-0", "e-")
+
+
+def placed(instruction: Instruction) -> str:
+    """`%div.1 (divide) at model.py:31`."""
+    source = instruction.source
+    return f"%{instruction.name} ({instruction.opcode})" + (f" at {source}" if source else "")
+
+
+def text_table(rows: Sequence[Sequence[object]], max_lines: int = 60) -> str:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    return abridged("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells), max_lines)

@@ -1,0 +1,164 @@
+"""Cutting a failing module down."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from xlabench.core import Error, Literal, Shape
+from xlabench.investigate.surgery import as_parameters, with_entry
+from xlabench.ir import Module, Node, verify
+from xlabench.ir.graph import Namer, post_order
+from xlabench.ir.provenance import FrameTables
+from xlabench.passes import CallInliner, ConditionalSimplifier, Defuser, TupleSimplifier, WhileLoopSimplifier
+
+_FLATTENERS = (CallInliner(), Defuser(), TupleSimplifier(), WhileLoopSimplifier(), ConditionalSimplifier())
+
+
+def shrink(module: Module, predicate: Callable[[Module], object]) -> Module:
+    """A small module for which `predicate(module)` is still true. Print it for a bug report.
+
+    The predicate sees valid modules only, whose parameters and result may differ from the original's. One on which it
+    raises counts as not failing.
+    """
+    if not isinstance(module, Module) or not callable(predicate):
+        raise Error("shrink takes a Module, and a function that says whether a Module still fails")
+    verify(module)
+    if not predicate(module):
+        raise Error(f"the predicate is not true of {module.name} itself, so there is no failure to keep")
+    shrinker = _Shrinker(module, predicate)
+    size = None
+    while size != (size := _size(shrinker.best)):
+        shrinker.round()
+    shrinker.attempt(_without_metadata, smaller=False)
+    return shrinker.best
+
+
+def _size(module: Module) -> tuple[int, int]:
+    """Instructions, then the edges between them."""
+    return module.instruction_count, sum(len(n.operands) for body in module.bodies.values() for n in body.nodes)
+
+
+class _Shrinker:
+    def __init__(self, module: Module, predicate: Callable[[Module], object]) -> None:
+        self.best, self._predicate = module, predicate
+        self._tried: set[int] = set()
+
+    def attempt(self, change: Callable[[Module], Module], *, smaller: bool = True) -> bool:
+        with contextlib.suppress(Error):
+            candidate = change(self.best)
+            if (smaller and _size(candidate) >= _size(self.best)) or (key := hash(str(candidate))) in self._tried:
+                return False
+            self._tried.add(key)
+            verify(candidate)
+            with contextlib.suppress(Exception):
+                if self._predicate(candidate):
+                    self.best = candidate
+                    return True
+        return False
+
+    def round(self) -> None:
+        for step in _FLATTENERS:
+            self.attempt(step)
+        self._halve(self.best.entry_name)
+        for name in reversed(self.best.reachable):
+            if name in self.best.bodies:
+                self.attempt(functools.partial(_entered_at, name))
+        for name in reversed(self.best.reachable[:-1]):
+            self._halve(name)
+        self.attempt(_without_idle_parameters)
+
+    def _halve(self, name: str) -> None:
+        """Removes runs of instructions from a computation, from half of them down to one at a time."""
+        length = len(self.best.bodies[name].nodes) if name in self.best.bodies else 1
+        while length > 1 and name in self.best.bodies:
+            names = [node.name for node in self.best.bodies[name].nodes if node.opcode != "parameter"]
+            length = max((min(length, len(names)) + 1) // 2, 1)
+            for start in reversed(range(0, len(names), length)):
+                any(map(self.attempt, _cuts(name, set(names[start : start + length]), name == self.best.entry_name)))
+
+
+def _cuts(name: str, gone: Collection[str], is_entry: bool) -> Iterator[Callable[[Module], Module]]:
+    """The ways to do without some instructions, the most thorough first."""
+    ways = [(True, True), (False, True), (True, False), (False, False)] if is_entry else [(False, False)]
+    for new_inputs, new_outputs in ways:
+        yield functools.partial(_cut, name, gone, new_inputs, new_outputs)
+
+
+def _cut(name: str, gone: Collection[str], new_inputs: bool, new_outputs: bool, module: Module) -> Module:
+    """A removed value becomes a parameter, or else an operand of its shape or ones.
+
+    With `new_outputs`, the result is whatever then has no user.
+    """
+    body = module.bodies[name]
+    nodes: dict[str, Node] = {}
+    names: dict[str, str] = {}
+    namer = Namer(body.by_name)
+    for node in body.nodes:
+        operands = tuple(names[each] for each in node.operands)
+        names[node.name] = node.name
+        if node.name not in gone:
+            control = tuple(each for each in node.control if each not in gone)
+            nodes[node.name] = node._replace(operands=operands, control=control)
+        elif new_inputs:
+            nodes[node.name] = as_parameters([node])[0]
+        elif alike := [each for each in operands if nodes[each].shape.compatible(node.shape)]:
+            names[node.name] = alike[0]
+        else:
+            _add_ones(nodes, namer, node.name, node.shape)
+    root = names[body.root]
+    if new_outputs:
+        stayed = [
+            n for n in nodes.values() if n.name in body.by_name and n.name not in gone and n.opcode != "parameter"
+        ]
+        used = {each for node in stayed for each in node.operands}
+        ends = tuple(node.name for node in stayed if node.name not in used) or (root,)
+        root = ends[0] if len(ends) == 1 else namer.fresh("results")
+        nodes.setdefault(root, Node(root, "tuple", Shape.tuple_of(nodes[each].shape for each in ends), ends))
+    effects = [node.name for node in nodes.values() if module.has_side_effect(node)]
+    live = set(post_order([root, *effects], lambda each: nodes[each].operands + nodes[each].control))
+    kept = [node for node in nodes.values() if node.name in live and node.opcode != "parameter"]
+    parameters = list(body.parameters)
+    if new_inputs:
+        parameters = as_parameters([n for n in nodes.values() if n.name in live and n.opcode == "parameter"])
+    changed = replace(body, nodes=(*parameters, *kept), root=root)
+    module = module.with_bodies({**module.bodies, name: changed}) if name != module.entry_name else module
+    return with_entry(module, changed if name == module.entry_name else module.entry_body)
+
+
+def _add_ones(nodes: dict[str, Node], namer: Namer, name: str, shape: Shape) -> str:
+    if shape.is_tuple:
+        parts = tuple(_add_ones(nodes, namer, namer.fresh(name), each) for each in shape.elements)
+        nodes[name] = Node(name, "tuple", shape, parts)
+    elif not shape.is_array:
+        nodes[name] = Node(name, "after-all", shape)
+    elif shape.rank:
+        one = _add_ones(nodes, namer, namer.fresh("one"), Shape.array(shape.element_type))
+        nodes[name] = Node(name, "broadcast", shape, (one,), {"dimensions": ()})
+    else:
+        nodes[name] = Node(
+            name, "constant", shape, attrs={"value": Literal(shape, np.ones((), shape.element_type.dtype))}
+        )
+    return name
+
+
+def _entered_at(name: str, module: Module) -> Module:
+    return with_entry(module, module.bodies[name])
+
+
+def _without_idle_parameters(module: Module) -> Module:
+    return _cut(module.entry_name, (), True, False, module)
+
+
+def _without_metadata(module: Module) -> Module:
+    """A bug report need not carry the names of its author's files."""
+
+    def bare(node: Node) -> Node:
+        return node._replace(extras=tuple(pair for pair in node.extras if pair[0] != "metadata"))
+
+    bodies = {name: replace(body, nodes=tuple(map(bare, body.nodes))) for name, body in module.bodies.items()}
+    return replace(module, bodies=bodies, frames=FrameTables())

@@ -1,0 +1,225 @@
+"""Follows each NaN and infinity of a run, element by element, from the instruction that made it.
+
+An array that holds one has a shadow of marks. A mark is the number of the event that made the element and its place
+in that event's result, so the least of several marks is the earliest. An integer that came of a NaN keeps its mark.
+"""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from xlabench.core import Array, ElementType, Value
+from xlabench.evaluator import Frame, Interpreter
+from xlabench.investigate.finding import Run, leaves
+from xlabench.ir import Node
+from xlabench.ops import Trait
+from xlabench.ops.numeric import widen
+from xlabench.passes.retyping import APPLIES_SCALARS
+
+CLEAN = np.iinfo(np.int64).max
+_WRITTEN = 1 << 62
+"""Set in the marks of a constant, which come after all that were computed."""
+_PLACE_BITS = 36
+_MOST_PROBES = 4
+_KEPT_BYTES = 1 << 28
+_PICKS_AN_OPERAND = ("maximum", "minimum", "clamp")
+
+
+@dataclass
+class Event:
+    """One execution of an instruction that made NaNs, or infinities, in one array of its result."""
+
+    stack: tuple[Frame, ...]
+    node: Node
+    is_nan: bool
+    dimensions: tuple[int, ...]
+    first: int
+    """The mark of the first element that it made."""
+    values: tuple[Array, Sequence[Value], Sequence[Array]] | None
+    """The result, the operands and their marks. They are let go once nothing that is live comes of them."""
+    behind: Array | None
+    """For each NaN, the mark of the infinity that it came of."""
+
+
+class Taint:
+    """An observer for one run."""
+
+    def __init__(self, run: Run) -> None:
+        self.events: list[Event] = []
+        self._interpreter = Interpreter(run.module, run.options)
+        # Tuples, calls and loops hand arrays on as they are, so a shadow belongs to an array and not to a name.
+        self._shadows: dict[int, tuple[weakref.ref[Array], Array]] = {}
+        self._kept_bytes = 0
+        self._result = CLEAN
+
+    @property
+    def reaching_the_result(self) -> int | None:
+        """The earliest mark among the NaNs that the module gave."""
+        return None if self._result == CLEAN else self._result
+
+    @property
+    def first_anywhere(self) -> int | None:
+        computed = (event.first for event in self.events if event.is_nan and event.node.opcode != "constant")
+        return next(computed, self.reaching_the_result)
+
+    def locate(self, mark: int) -> tuple[Event, tuple[int, ...]]:
+        number, place = divmod(mark & ~_WRITTEN, 1 << _PLACE_BITS)
+        event = self.events[number]
+        return event, tuple(map(int, np.unravel_index(place, event.dimensions)))
+
+    def __call__(self, stack: Sequence[Frame], node: Node, operands: Sequence[Value], value: Value) -> Value:
+        if not node.has(Trait.FORWARDS) or node.opcode == "bitcast":
+            for number, array in enumerate(leaves(value)):
+                if id(array) not in self._shadows and self._is_suspect(node, array, operands):
+                    self._shade(array, self._marks_of_result(stack, node, operands, array, number))
+        if len(stack) == 1 and node.name == stack[0].body.root:
+            self._result = min([int(self._marks(a, nan=True).min(initial=CLEAN)) for a in leaves(value)], default=CLEAN)
+        return value
+
+    def _is_suspect(self, node: Node, array: Array, operands: Sequence[Value]) -> bool:
+        if ElementType.of(array.dtype).is_integer:
+            return not _runs_observed_code(node) and any(id(each) in self._shadows for each in operands)
+        return not np.isfinite(widen(array)).all()
+
+    def _shade(self, array: Array, marks: Array) -> None:
+        if (marks != CLEAN).any():
+            key, shadows = id(array), self._shadows
+            shadows[key] = weakref.ref(array, lambda _: shadows.pop(key, None)), marks
+
+    def _marks(self, value: Value, *, nan: bool | None = None) -> Array:
+        """Those of an array's NaNs, of its infinities, or of both."""
+        if id(value) not in self._shadows:
+            return np.broadcast_to(CLEAN, getattr(value, "shape", ()))
+        marks = self._shadows[id(value)][1]
+        return marks if nan is None else np.where(_holds(value, nan), marks, CLEAN)
+
+    def _marks_of_result(
+        self, stack: Sequence[Frame], node: Node, operands: Sequence[Value], array: Array, number: int
+    ) -> Array:
+        marks = np.full(array.shape, CLEAN)
+        for nan in (True, False):
+            if not (wanted := _holds(array, nan)).any():
+                continue
+            inherit = functools.partial(self._inherited, stack, node, operands, array, number)
+            marks = np.where(wanted, inherit(nan=nan), marks)
+            made = wanted & (marks == CLEAN)
+            if nan and node.opcode == "select":  # It is the choice of a NaN constant that has a source line.
+                made |= wanted & (marks >= _WRITTEN)
+            if made.any() and not ElementType.of(array.dtype).is_integer:
+                base = len(self.events) << _PLACE_BITS | _WRITTEN * (node.opcode == "constant")
+                marks = np.where(made, base + np.arange(array.size).reshape(array.shape), marks)
+                values = array, operands, [self._marks(each) for each in operands]
+                behind = np.broadcast_to(inherit(nan=False), array.shape) if nan else None
+                self._keep(Event(tuple(stack), node, nan, array.shape, base + int(made.argmax()), values, behind))
+        return marks
+
+    def _inherited(
+        self, stack: Sequence[Frame], node: Node, operands: Sequence[Value], array: Array, number: int, *, nan: bool
+    ) -> Array:
+        """For each element of a result, the earliest of the operands' NaNs, or infinities, that it reads."""
+        if _runs_observed_code(node) or (node.opcode == "parameter" and len(stack) > 1):
+            return self._lost_on_the_way(node, nan)
+        marks = [self._marks(each, nan=nan) for each in operands]
+        if not any(id(each) in self._shadows and (mark != CLEAN).any() for each, mark in zip(operands, marks)):
+            return np.asarray(CLEAN)
+        if node.opcode == "select":
+            return np.where(operands[0], marks[1], marks[2])
+        if node.opcode in _PICKS_AN_OPERAND and not nan:
+            marks = [np.where(each == array, mark, CLEAN) for each, mark in zip(operands, marks)]
+        if node.has(Trait.ELEMENTWISE) or node.opcode == "map":
+            if all(mark.shape in ((), array.shape) for mark in marks):
+                return np.asarray(functools.reduce(np.minimum, marks))
+        elif node.opcode == "reduce":
+            count = len(marks) // 2
+            data = functools.reduce(np.minimum, marks[:count]).min(axis=node.attrs["dimensions"], initial=CLEAN)
+            return np.where(data == CLEAN, min(marks[count:]), data)
+        elif node.opcode == "dot":
+            return _through_dot(node, *marks[:2])
+        elif node.has(Trait.MOVES_DATA) and operands[0].dtype.itemsize == array.dtype.itemsize:
+            return self._moved(stack[-1], node, operands, marks)
+        return self._probed(stack[-1], node, operands, marks, array, number)
+
+    def _moved(self, frame: Frame, node: Node, operands: Sequence[Value], marks: Sequence[Array]) -> Array:
+        """The instruction itself, run on the marks."""
+        count = {"concatenate": len(operands), "pad": 2, "dynamic-update-slice": 2}.get(node.opcode, 1)
+        shapes = [frame.body[name].shape for name in node.operands]
+        shapes[:count] = [shape.with_type(ElementType.S64) for shape in shapes[:count]]
+        on_marks = node._replace(shape=node.shape.with_type(ElementType.S64))
+        return np.asarray(self._interpreter.run_node(on_marks, shapes, [*marks[:count], *operands[count:]]))
+
+    def _probed(
+        self, frame: Frame, node: Node, operands: Sequence[Value], marks: Sequence[Array], array: Array, number: int
+    ) -> Array:
+        """Runs the instruction on one event's elements at a time, the others made harmless, to see where they go."""
+        present = np.unique(np.concatenate([mark[mark != CLEAN] for mark in marks]))
+        firsts = present[np.unique(present >> _PLACE_BITS, return_index=True)[1]]
+        if ElementType.of(array.dtype).is_integer:
+            return np.asarray(CLEAN)
+        if node.opcode == "custom-call" or self._interpreter.module.has_side_effect(node):
+            return np.asarray(firsts[0])
+        shapes = [frame.body[name].shape for name in node.operands]
+
+        def spoilt(event: int) -> Array:
+            tamed = [
+                np.where(np.isfinite(widen(x)) | (mark >> _PLACE_BITS == event), x, np.ones((), x.dtype))
+                if id(x) in self._shadows
+                else x
+                for x, mark in zip(operands, marks)
+            ]
+            return ~np.isfinite(widen(leaves(self._interpreter.run_node(node, shapes, tamed))[number]))
+
+        found = np.full(array.shape, firsts[_MOST_PROBES] if len(firsts) > _MOST_PROBES else CLEAN)
+        for first in firsts[:_MOST_PROBES][::-1]:
+            found[spoilt(first >> _PLACE_BITS)] = first
+        return np.where(spoilt(-1), CLEAN, found)
+
+    def _lost_on_the_way(self, node: Node, nan: bool) -> Array:
+        """For the slices and stacks of a `scan`, and for calls that convert: the likeliest event."""
+        alike = [event for event in self.events if event.is_nan == nan]
+        inside = (event for event in alike if any(frame.caller is node for frame in event.stack))
+        return np.asarray(next(inside, alike[-1]).first if alike else CLEAN)
+
+    def _keep(self, event: Event) -> None:
+        self._kept_bytes += 32 * int(np.prod(event.dimensions)) + 512
+        if self._kept_bytes > _KEPT_BYTES:
+            live = {self.first_anywhere or 0}
+            for _, marks in list(self._shadows.values()):
+                live.update((np.unique(marks >> _PLACE_BITS) << _PLACE_BITS).tolist())
+            numbers = {mark >> _PLACE_BITS for mark in live}
+            for each in self.events:
+                if each.first >> _PLACE_BITS not in numbers:
+                    each.values = each.behind = None
+            self._kept_bytes = 0
+        self.events.append(event)
+
+
+def _runs_observed_code(node: Node) -> bool:
+    return bool(node.callees) and node.opcode not in APPLIES_SCALARS and node.opcode != "custom-call"
+
+
+def _holds(array: Array, nan: bool) -> Array:
+    if ElementType.of(array.dtype).is_integer:
+        return np.broadcast_to(nan, array.shape)
+    wide = widen(array)
+    return np.asarray(np.isnan(wide) if nan else np.isinf(wide) & ~np.isnan(wide))
+
+
+def _through_dot(node: Node, left: Array, right: Array) -> Array:
+    def free_and_batch(marks: Array, side: str) -> Array:
+        batch, summed = node.attrs[f"{side}_batch_dims"], node.attrs[f"{side}_contracting_dims"]
+        free = [d for d in range(marks.ndim) if d not in (*batch, *summed)]
+        ordered = marks.transpose([*batch, *free, *summed])
+        return np.asarray(ordered.min(axis=tuple(range(marks.ndim - len(summed), marks.ndim)), initial=CLEAN))
+
+    rows, columns, batch = free_and_batch(left, "lhs"), free_and_batch(right, "rhs"), len(node.attrs["lhs_batch_dims"])
+    return np.asarray(
+        np.minimum(
+            np.expand_dims(rows, tuple(range(rows.ndim, rows.ndim + columns.ndim - batch))),
+            np.expand_dims(columns, tuple(range(batch, rows.ndim))),
+        )
+    )
