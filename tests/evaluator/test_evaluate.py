@@ -1,6 +1,7 @@
 """Runs: their arguments, limits and results."""
 
 import _thread
+import sys
 import threading
 import tracemalloc
 
@@ -56,6 +57,13 @@ def values(literal):
 def test_bad_arguments(arguments, options, cause):
     with pytest.raises(xb.Error, match=cause):
         xb.evaluate(MODULE, *arguments, **options)
+
+
+@pytest.mark.parametrize("with_jax", [False, True])
+def test_pytrees_are_flattened_as_jax_does(with_jax, monkeypatch):
+    pytest.importorskip("jax") if with_jax else monkeypatch.delitem(sys.modules, "jax", raising=False)
+    for arguments in [({"b": 7, "a": [np.float32([3, 4]), None]},), ({"w": [3, 4]}, 7), ([3, 4], (7,))]:
+        assert values(xb.evaluate(MODULE, *arguments)) == [3, 8]
 
 
 def test_result_shares_no_memory():

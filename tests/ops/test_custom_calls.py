@@ -77,7 +77,7 @@ def test_batch_norm_ops_and_their_cudnn_forms():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.complex64])
 def test_lapack_targets_agree_with_jax(dtype):
-    jnp = pytest.importorskip("jax.numpy")
+    jax, jnp = pytest.importorskip("jax"), pytest.importorskip("jax.numpy")
     generator, linalg = np.random.default_rng(0), jnp.linalg
     a = generator.standard_normal((2, 4, 4, 2), np.float32)
     a = a[..., 0] if dtype is np.float32 else a.view(dtype)[..., 0]
@@ -91,9 +91,11 @@ def test_lapack_targets_agree_with_jax(dtype):
             linalg.eigh(square),
             linalg.eig(a),
         )
+        lax, lower, upper = jax.lax.linalg, a[:, 0].at[:, 0].set(0), a[:, 1].at[:, -1].set(0)
+        decompositions += (lax.qr(a, pivoting=True), lax.schur(a), lax.hessenberg(a), lax.tridiagonal(square))
+        decompositions += (lax.tridiagonal_solve(lower, a[:, 2] + 5, upper, tall),)
         return linalg.cholesky(square), linalg.solve(a, tall), linalg.svd(tall, compute_uv=False), *decompositions
 
-    jax = pytest.importorskip("jax")
     got, expected = xb.evaluate(xb.from_jax(function, a), a).leaves(), jax.tree.leaves(jax.jit(function)(a))
     for ours, theirs in zip(got, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)

@@ -1,6 +1,7 @@
 """The reference semantics."""
 
-from xlabench.evaluator.api import bind_arguments, evaluate, execute
+from xlabench.evaluator.api import evaluate, execute
+from xlabench.evaluator.arguments import bind_arguments, flat_arguments
 from xlabench.evaluator.interpreter import Frame, Interpreter, Observer
 from xlabench.evaluator.partial import evaluate_instruction, evaluate_op, try_evaluate_instruction
 from xlabench.evaluator.preflight import check_fits, check_runnable
@@ -20,6 +21,7 @@ __all__ = [
     "evaluate_instruction",
     "evaluate_op",
     "execute",
+    "flat_arguments",
     "trace",
     "try_evaluate_instruction",
 ]

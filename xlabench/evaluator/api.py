@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from xlabench.core import EvaluationError, Literal, Shape, ShapeError, Value
-from xlabench.core.literal import conform
+from xlabench.core import EvaluationError, Literal, Shape, Value
+from xlabench.evaluator.arguments import bind_arguments, for_each_device
 from xlabench.evaluator.devices import Network
 from xlabench.evaluator.interpreter import Interpreter, Observer
 from xlabench.evaluator.preflight import check_fits, check_runnable, evaluation_bytes
@@ -53,7 +53,7 @@ def execute(module: Module, arguments: Sequence[Any], options: RunOptions, obser
     if count > _MOST_DEVICES:
         raise EvaluationError(f"at most {_MOST_DEVICES} devices can be simulated, not {count}")
     check_fits(count * evaluation_bytes(module), f"evaluating {module.name}")
-    inputs = [bind_arguments(module, each) for each in _for_each_device(arguments, count)]
+    inputs = [bind_arguments(module, each) for each in for_each_device(arguments, count)]
     network = Network(count)
 
     def run(device: int) -> Value:
@@ -68,28 +68,3 @@ def execute(module: Module, arguments: Sequence[Any], options: RunOptions, obser
     if count == 1:
         return Literal(result, run(0))
     return Literal(Shape.tuple_of([result] * count), tuple(network.run(run)))
-
-
-def _for_each_device(arguments: Sequence[Any], count: int) -> list[Sequence[Any]]:
-    if count == 1:
-        return [arguments]
-    for number, argument in enumerate(arguments):
-        if not hasattr(argument, "__len__") or getattr(argument, "ndim", 1) == 0 or len(argument) != count:
-            raise EvaluationError(f"argument {number} must be a list with a value for each of {count} devices")
-    return [[argument[device] for argument in arguments] for device in range(count)]
-
-
-def bind_arguments(module: Module, arguments: Sequence[Any]) -> list[Value]:
-    """A user's arguments as values of the parameters' shapes."""
-    parameters = module.entry_body.parameters
-    if len(arguments) != len(parameters):
-        names = ", ".join(p.name for p in parameters[:8]) + ", ..." * (len(parameters) > 8)
-        wanted = f"{len(parameters)} argument{'s' * (len(parameters) != 1)}"
-        raise EvaluationError(f"{module.name}({names}) takes {wanted}, got {len(arguments)}")
-    values = []
-    for number, (argument, parameter) in enumerate(zip(arguments, parameters)):
-        try:
-            values.append(conform(argument, parameter.shape))
-        except ShapeError as error:
-            raise EvaluationError(f"argument {number} ({parameter.name}): {error}") from None
-    return values

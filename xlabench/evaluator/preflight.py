@@ -23,7 +23,8 @@ def check_runnable(module: Module) -> None:
     """Raise unless a module is valid, and states all of its sizes and constants."""
     if not isinstance(module, Module):
         raise EvaluationError(
-            f"expected a Module, got {type(module).__name__}; xb.parse and xb.load make one from text"
+            f"expected a Module, got {type(module).__name__}; "
+            "make one with xb.parse(text), xb.load(path), xb.from_jax(fn, *args) or @xb.computation"
         )
     verify(module)
     for name in module.reachable:

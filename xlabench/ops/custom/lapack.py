@@ -25,9 +25,9 @@ def _letters(site: Site) -> dict[str, str]:
 
 def _check(operand_count: int, element_type: str, site: Site) -> None:
     check_operand_count(site, operand_count)
-    first = site.operands[0]
-    batch = first.dimensions[:-2]
-    if first.rank < 2 or any(shape.element_type != element_type for shape in site.operands):
+    matrix = max(site.operands, key=lambda shape: shape.rank)
+    batch = matrix.dimensions[:-2]
+    if matrix.rank < 2 or matrix.element_type != element_type:
         raise ShapeError(f"needs {element_type} matrices, got {listed(site.operands)}")
     if not all(s.is_array and s.dimensions[: len(batch)] == batch for s in (*site.operands, *parts_of(site.shape))):
         raise ShapeError(f"needs the same batch dimensions in {listed([*site.operands, site.shape])}")
@@ -38,8 +38,8 @@ def _run(name: str, routine: Routine, operand_count: int, site: Site, *operands:
 
     _check(operand_count, _TYPES[name[0]], site)
     function, settings = getattr(scipy.linalg.lapack, name, None), _letters(site)
-    results = [zeros(shape) for shape in parts_of(site.shape)]
-    for index in np.ndindex(operands[0].shape[:-2]) if operands[0].size else ():
+    results, matrix = [zeros(shape) for shape in parts_of(site.shape)], max(operands, key=np.ndim)
+    for index in np.ndindex(matrix.shape[:-2]) if matrix.size else ():
         try:
             for result, value in zip(results, routine(function, settings, *(x[index] for x in operands)), strict=True):
                 if value is not None:
@@ -86,6 +86,39 @@ def _geqrf(function: Any, settings: Mapping[str, str], a: Array) -> Sequence[Any
 @_lapack("orgqr", "ungqr", operands=2)
 def _orgqr(function: Any, settings: Mapping[str, str], a: Array, tau: Array) -> Sequence[Any]:
     return list(function(a, tau)[:1])
+
+
+@_lapack("geqp3", operands=2)
+def _geqp3(function: Any, settings: Mapping[str, str], a: Array, fixed_columns: Array) -> Sequence[Any]:
+    if fixed_columns.any():
+        raise ValueError("SciPy cannot hold columns in place")
+    return list(function(a)[:3])
+
+
+@_lapack("gtsv", operands=4)
+def _gtsv(
+    function: Any, settings: Mapping[str, str], lower: Array, main: Array, upper: Array, b: Array
+) -> Sequence[Any]:
+    if len(main) == 1:  # SciPy refuses empty diagonals.
+        return None, None, None, b / main, 0
+    return None, None, None, *function(lower[1:], main, upper[:-1], b)[3:]
+
+
+@_lapack("gehrd")
+def _gehrd(function: Any, settings: Mapping[str, str], a: Array) -> Sequence[Any]:
+    return list(function(a))
+
+
+@_lapack("sytrd", "hetrd")
+def _sytrd(function: Any, settings: Mapping[str, str], a: Array) -> Sequence[Any]:
+    return list(function(a, lower=settings.get("uplo") == "L"))
+
+
+@_lapack("gees")
+def _gees(function: Any, settings: Mapping[str, str], a: Array) -> Sequence[Any]:
+    wanted = settings.get("mode") == "V"
+    form, count, *values, vectors, _, info = function(lambda *eigenvalue: False, a, compute_v=wanted)
+    return form, vectors if wanted else None, *values, count, info
 
 
 @_lapack("gesdd")
