@@ -22,6 +22,7 @@ class Checked(NamedTuple):
     """A pass that changed the module, and how far the result then was from the original's."""
 
     name: str
+    pass_name: str
     error: float
 
 
@@ -46,6 +47,11 @@ class Blame(Finding):
 
     @property
     def pass_name(self) -> str:
+        return self.steps[-1].pass_name
+
+    @property
+    def step(self) -> str:
+        """The pass's name, after its number if it is from a dump."""
         return self.steps[-1].name
 
     @property
@@ -91,12 +97,12 @@ class Blame(Finding):
         return f"moves the result by {error_text(self.error)}, beyond the tolerance of {error_text(self.tolerance)}"
 
     def workbench(self) -> Opening:
-        return self.run._replace(module=self.before).opening(stages={self.pass_name: self.after}, diff="stage")
+        return self.run._replace(module=self.before).opening(stages={self.step: self.after}, diff="stage")
 
     def __repr__(self) -> str:
         rule = f", by its rule {self.rule}," if self.rule not in (None, self.pass_name) else ""
         where = f"\nfirst at {placed(self.instruction)}" if self.instruction else ""
-        return f"{self.pass_name}{rule} {self.effect}{where}\n{self.diff!r}"
+        return f"{self.step}{rule} {self.effect}{where}\n{self.diff!r}"
 
 
 def blame_pass(
@@ -116,7 +122,7 @@ def blame_pass(
     run = Run.of(module, arguments, options)
     judge, before = Judge(run, tolerance), module
     for step, after in stages(module, resolve(passes, target)):
-        if after is not before and judge.check(step.name, after):
+        if after is not before and judge.check(step.name, step.name, after):
             return judge.blame(before, *_guilty_rules(step, before, after, judge.has_moved))
         before = after
     return None
@@ -141,9 +147,9 @@ class Judge:
     def has_moved(self, module: Module) -> bool:
         return self._error(module) > self._tolerance
 
-    def check(self, name: str, module: Module, *, must_run: bool = False) -> bool:
+    def check(self, name: str, pass_name: str, module: Module, *, must_run: bool = False) -> bool:
         """As `has_moved`, and notes the step. With `must_run`, a module that cannot run raises instead."""
-        self._steps.append(Checked(name, self._error(module, must_run=must_run)))
+        self._steps.append(Checked(name, pass_name, self._error(module, must_run=must_run)))
         return self._steps[-1].error > self._tolerance
 
     def blame(self, before: Module, after: Module, rules: tuple[Rule, ...] = ()) -> Blame:

@@ -43,6 +43,8 @@ class Step(Displayable):
     pass_name: str
     pipeline: str
     path: Path
+    size: int
+    """Of its file, in bytes."""
     previous: Step | None
 
     @property
@@ -137,8 +139,8 @@ class Dump(Finding):
             if pass_name == "pipeline-start":
                 pass_name = f"start of {pipeline}"
             name = f"{file['number'] or ''} {pass_name}".strip()
-            if file["packed"] or file["format"] == "hlo.pb" or _starts_as_hlo(path):
-                steps.append(Step(name, pass_name, pipeline, path, steps[-1] if steps else None))
+            if path.exists() and (file["packed"] or file["format"] == "hlo.pb" or _starts_as_hlo(path)):
+                steps.append(Step(name, pass_name, pipeline, path, path.stat().st_size, steps[-1] if steps else None))
         if not steps:
             raise Error(f"no file of {self.name} in {self.folder} holds HLO")
         return tuple(steps)
@@ -169,7 +171,7 @@ class Dump(Finding):
         judge = Judge(Run.of(before, arguments, options), tolerance)
         for step in self.steps[1:]:
             try:
-                has_moved = judge.check(step.name, after := step.module, must_run=True)
+                has_moved = judge.check(step.name, step.pass_name, after := step.module, must_run=True)
             except Error as error:
                 if step is self.steps[-1]:
                     raise Error(f"no step that can run changes the result, but {step.name} cannot: {error}") from None

@@ -1,0 +1,26 @@
+"""What the views of findings share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from xlabench.investigate.finding import error_text
+from xlabench.views.chart import Axis
+from xlabench.views.markup import Content, Html, code, note
+
+
+def next_steps(*more: Content) -> Html:
+    return note(*more, " " * bool(more), code("xb.Workbench(…)"), " opens this result.")
+
+
+def error_axis(label: str, errors: Iterable[float]) -> Axis:
+    """Whole decades around some errors."""
+    usable = [error for error in errors if 0 < error < math.inf] or [1e-7]
+    low, high = math.floor(math.log10(min(usable)) - 0.05), math.ceil(math.log10(max(usable)) + 0.05)
+    return Axis(label, 10.0 ** max(low, high - 12), 10.0**high, error_text, log=True)
+
+
+def on_axis(error: float, axis: Axis) -> float:
+    """Zero and infinity stand at the axis's ends."""
+    return min(max(error, axis.low), axis.high)

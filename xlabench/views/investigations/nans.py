@@ -1,0 +1,57 @@
+"""The story of a NaN, in the order in which it happened."""
+
+from __future__ import annotations
+
+from xlabench.investigate.nans import Birth, Call, FirstNan
+from xlabench.views import units
+from xlabench.views.hlo import line_html, listing
+from xlabench.views.investigations.common import next_steps
+from xlabench.views.literal import index_text
+from xlabench.views.markup import Content, Html, chip, code, heading, join, link, note, source_label, table, tag
+from xlabench.views.page import render
+
+
+@render.register
+def _first_nan(nan: FirstNan) -> Html:
+    cause: Content = None
+    if nan.infinity:
+        title = heading(
+            ("The infinity behind it comes from ", link(nan.infinity.instruction)), source_label(nan.infinity.source)
+        )
+        cause = title, _birth(nan.infinity)
+    elif nan.cause:
+        title = heading(("The operand at fault is ", link(nan.cause)), source_label(nan.cause.source))
+        cause = title, listing(line_html(nan.cause))
+    verb = {"parameter": "comes in as ", "constant": "is written in "}.get(nan.instruction.opcode, "is made by ")
+    title = heading(("The first NaN ", verb, link(nan.instruction)), source_label(nan.source))
+    return join(title, _birth(nan), cause, next_steps())
+
+
+@render.register
+def _birth(birth: Birth) -> Html:
+    rows = [
+        (link(each.instruction), "" if each.index is None else _index(each.index), _value(each.value))
+        for each in birth.operands
+    ]
+    rows.append((join("→ ", link(birth.instruction)), _index(birth.index), _value(birth.value)))
+    path = [(" › ", _call(call)) for call in birth.call_path]
+    return join(
+        note("In ", code(birth.instruction.module.entry_name), path) if path else None,
+        listing(line_html(birth.instruction)),
+        table(("instruction", "element", ">value"), rows, limit=20),
+    )
+
+
+def _index(index: tuple[int, ...]) -> str:
+    return index_text(index) if index else "scalar"
+
+
+def _call(call: Call) -> Content:
+    return link(call.instruction), None if call.iteration is None else (" ", chip(f"iteration {call.iteration}"))
+
+
+def _value(value: complex | None) -> Content:
+    if value is None:
+        return None
+    text = units.number(value, 6)
+    return tag("b.bad", text) if "NaN" in text or "∞" in text else text

@@ -1,0 +1,74 @@
+"""The trade-offs among the points of a grid."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xlabench.backends.units import bytes_text, seconds_text
+from xlabench.investigate.finding import error_text
+from xlabench.investigate.grid import Point, Sweep
+from xlabench.views import colors, units
+from xlabench.views.chart import Axis, Chart, Dot, Key
+from xlabench.views.chart_svg import chart_html
+from xlabench.views.figures import Plots, plots
+from xlabench.views.investigations.common import error_axis, next_steps, on_axis
+from xlabench.views.markup import Content, Html, beside, chip, clip, code, heading, join, measured, table, tag
+from xlabench.views.page import render
+
+_KEYS = (Key("best trade-off", colors.GREEN), Key("beaten by another point", colors.GREY))
+
+
+def trade_off_chart(sweep: Sweep, against: str) -> Chart:
+    """Time against "error" or "memory". A label is the point's number in the table."""
+    best, placed = sweep.best, [(n, point, f) for n, point in enumerate(sweep.points) if (f := point.figures)]
+    errors, times, peaks = zip(*(figures for *_, figures in placed)) if placed else ((1,), (1,), (1,))
+    x = Axis("time for a call", 0, 1.1 * max(times), seconds_text)
+    y = Axis("peak memory", 0, 1.15 * max(*peaks, 1), bytes_text, base=2, whole=True)
+    if against == "error":
+        y = error_axis("relative L2 error", errors)
+    dots = [
+        Dot(
+            time,
+            on_axis(error, y) if against == "error" else peak,
+            colors.GREEN if point in best else colors.GREY,
+            str(number) * (point in best),
+            f"{number}: {point!r}",
+            hollow=point not in best,
+        )
+        for number, point, (error, time, peak) in placed
+    ]
+    return Chart(x, y, sorted(dots, key=lambda dot: not dot.hollow), _KEYS if against == "error" else (), 430, 220)
+
+
+@plots.register
+def _plots(sweep: Sweep) -> Plots:
+    return {"error": lambda: trade_off_chart(sweep, "error"), "memory": lambda: trade_off_chart(sweep, "memory")}
+
+
+def _cells(point: Point, is_best: bool) -> Sequence[Content]:
+    labels = [tag("span", clip(label, 48), title=label) for label in point.labels.values()]
+    if not (figures := point.figures):
+        return *labels, "", "", "", (chip("failed", "bad"), " ", clip(point.problem or "", 160))
+    return (
+        *labels,
+        error_text(figures[0]),
+        repr(point.time),
+        bytes_text(figures[2]),
+        chip("★ best", "good") if is_best else "",
+    )
+
+
+@render.register
+def _sweep(sweep: Sweep) -> Html:
+    best, failed = sweep.best, len(sweep.failed)
+    rows = [(str(number), *_cells(point, point in best)) for number, point in enumerate(sweep.points)]
+    charts = [chart_html(trade_off_chart(sweep, against)) for against in ("error", "memory") if failed < len(rows)]
+    return join(
+        heading(
+            sweep.run.module.name, units.count(len(rows), "point") + f", of which {failed:,} failed" * bool(failed)
+        ),
+        measured(beside(*charts), table((">", *sweep.points[0].labels, ">error", ">time", ">peak memory", ""), rows)),
+        next_steps(
+            "No point beats a best one in all of error, time and memory. ", code(".points[i]"), " is one point."
+        ),
+    )
