@@ -223,5 +223,6 @@ class Rewrite:
         return index.rebuilt(lambda var: self.mapping.get(var) or Index.of(var), self.expr) if index.terms else index
 
     def variables(self, variables: Sequence[Var]) -> tuple[Var, ...]:
-        parts = (atom for var in variables for atom in (self.mapping[var].terms if var in self.mapping else [var]))
-        return tuple(atom for atom in parts if isinstance(atom, Var))
+        indices = [self.mapping.get(var) or Index.of(var) for var in variables]
+        atoms = [atom for index in indices for part in index.parts() for atom in part.terms]
+        return tuple(dict.fromkeys(atom for atom in atoms if isinstance(atom, Var)))

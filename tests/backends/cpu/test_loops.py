@@ -119,3 +119,10 @@ def test_a_long_chain_of_shuffles_does_not_grow_its_indices_without_bound():
         return x
 
     check(module, compare=assert_identical)
+
+
+@pytest.mark.parametrize("host", HOSTS, ids=lambda host: host.cpu)
+@pytest.mark.parametrize(("rows", "columns"), [(60000, 3), (35, 2), (37, 5), (4, 7), (9000, 40)])
+def test_rows_shorter_than_a_vector(rows, columns, host):
+    module = xb.computation(f"s32[{rows},{columns}]", f"s32[{columns}]")(lambda x, y: x * y + y)
+    check(module, host=host, compare=assert_identical)

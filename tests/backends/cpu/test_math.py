@@ -5,6 +5,7 @@ import xlabench as xb
 from benchmarks.accuracy import REFERENCES, unary_module, worst_ulps
 from tests.guarded import SSE2, run_guarded
 from tests.random_modules import assert_identical
+from xlabench import hlo
 
 HOSTS = pytest.mark.parametrize("host", [None, SSE2], ids=["this", "sse2"])
 EDGES = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 88.7228, 88.723, -87.4, -103.97, -104.1, 1e-45, 3.4028235e38]
@@ -54,3 +55,20 @@ def test_reduce_precision(type_, exponent, mantissa):
     module = xb.parse(f"ENTRY e {{ x = {shape} parameter(0)\n ROOT y = {shape} reduce-precision(x), {attributes} }}")
     x = np.where(np.isnan(SPREAD), 0, SPREAD)
     assert_identical(xb.compile(module)(x), xb.evaluate(module, x))
+
+
+@HOSTS
+def test_power_is_within_an_ulp_and_exact_where_it_can_be(host):
+    rng = np.random.default_rng(0)
+    pairs = [
+        np.meshgrid([*EDGES, 2, 3, -2, 0.5], [*EDGES, 2, 3, -3, 0.5]),
+        (np.abs(SPREAD), rng.normal(0, 3, len(SPREAD))),
+    ]
+    pairs.append((rng.normal(1, 1e-3, 9999), rng.normal(0, 3e4, 9999)))
+    x, y = (np.concatenate([np.ravel(pair[side]) for pair in pairs], dtype=np.float32) for side in (0, 1))
+    got = np.asarray(run_guarded(xb.computation(x, y)(lambda x, y: hlo.power(x, y)), x, y, host=host))
+    with np.errstate(all="ignore"):
+        exact = x.astype(np.float64) ** y.astype(np.float64)
+        rounded = exact.astype(np.float32)
+    np.testing.assert_array_max_ulp(got, rounded, 1)
+    np.testing.assert_array_equal(got[rounded == exact], rounded[rounded == exact])

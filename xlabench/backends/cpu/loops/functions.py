@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from xlabench.backends.cpu.host import Host
-from xlabench.backends.cpu.llvm import F32, F64, I1, I16, I32, Function, Val, const, mangled, vector
+from xlabench.backends.cpu.llvm import F32, F64, I1, I16, I32, I64, Function, Val, const, mangled
 
 # (expm1(r) - r) / r^2 for |r| <= ln(2) / 2
 _EXP = (0.49999997, 0.16666543, 0.0416672, 0.00836658, 0.0013882507)
@@ -41,13 +41,14 @@ _C_NAMES = {
 class Functions:
     def __init__(self, function: Function, host: Host) -> None:
         self.f, self.host = function, host
-        self._inline: dict[str, Callable[[Val], Val]] = {
+        self._inline: dict[str, Callable[..., Val]] = {
             "exponential": self._exp,
             "exponential-minus-one": self._expm1,
             "log": self._log,
             "log-plus-one": self._log1p,
             "tanh": self._tanh,
             "erf": self._erf,
+            "power": self._power,
         }
 
     def emit(self, opcode: str, x: Val, *rest: Val) -> Val:
@@ -58,7 +59,7 @@ class Functions:
             small = self.emit("exponential", f.op(x.type, f"fneg {f.intrinsic('fabs', x)}"))
             return f.binary("fdiv", f.select(f.compare("olt", x, 0), small, 1), f.binary("fadd", small, 1))
         if x.element == F32 and opcode in self._inline:
-            return self._inline[opcode](x)
+            return self._inline[opcode](x, *rest)
         if x.element == F32 and opcode in ("sine", "cosine", "tan"):
             return self._trigonometric(opcode, x)
         return self._from_library(opcode, x, *rest)
@@ -171,7 +172,7 @@ class Functions:
         shifted = self._fma(wide, 2 / math.pi, 1.5 * 2**52)
         n = f.binary("fsub", shifted, 1.5 * 2**52)
         r = f.cast("fptrunc", self._fma(n, -_HALF_PI_LOW, self._fma(n, -_HALF_PI_HIGH, wide)), F32)
-        quadrant = f.binary("add", f.cast("trunc", f.cast("bitcast", shifted, "i64"), I32), int(opcode == "cosine"))
+        quadrant = f.binary("add", f.cast("trunc", f.cast("bitcast", shifted, I64), I32), int(opcode == "cosine"))
         square, odd = f.binary("fmul", r, r), f.cast("trunc", quadrant, I1)
         sine = f.intrinsic("copysign", self._fma(f.binary("fmul", r, square), self._polynomial(square, _SIN), r), r)
         cosine = self._polynomial(square, (1, *_COS))
@@ -180,8 +181,33 @@ class Functions:
         else:
             sign = f.binary("shl", f.binary("lshr", quadrant, 1), 31)
             result = f.cast("bitcast", f.binary("xor", f.cast("bitcast", f.select(odd, cosine, sine), I32), sign), F32)
-        slot, huge = f.stack(4 * max(x.lanes, 1)), f.compare("ugt", f.intrinsic("fabs", x), 2**20)
+        return self._library_where(f.compare("ugt", f.intrinsic("fabs", x), 2**20), result, opcode, x)
+
+    def _power(self, x: Val, y: Val) -> Val:
+        """exp(y log x) in f64, by Taylor series, so that it is nearly always the nearest f32."""
+        f, root_half = self.f, 0x3FE6A09E667F3BCD
+        bits = f.binary("sub", f.cast("bitcast", f.cast("fpext", x, F64), I64), root_half)
+        n = f.cast("sitofp", f.cast("trunc", f.binary("ashr", bits, 52), I32), F64)
+        m = f.cast("bitcast", f.binary("add", f.binary("and", bits, 2**52 - 1), root_half), F64)
+        s = f.binary("fdiv", f.binary("fsub", m, 1), f.binary("fadd", m, 1))
+        series = self._polynomial(f.binary("fmul", s, s), [2 / k for k in range(1, 15, 2)])
+        log = f.select(f.compare("one", x, 0), self._fma(n, math.log(2), f.binary("fmul", s, series)), -1e200)
+        t = self._at_most(f.binary("fmul", log, f.cast("fpext", y, F64)), 110)
+        t = f.select(f.compare("ogt", t, -110), t, -110)
+        shifted = self._fma(t, math.log2(math.e), 1.5 * 2**52)
+        r = self._fma(f.binary("fsub", shifted, 1.5 * 2**52), -math.log(2), t)
+        scale = f.cast("bitcast", f.binary("shl", f.binary("add", f.cast("bitcast", shifted, I64), 1023), 52), F64)
+        result = f.binary("fmul", self._polynomial(r, [1 / math.factorial(k) for k in range(10)]), scale)
+        negative_or_not_finite = f.compare("uge", f.cast("bitcast", x, I32), 0x7F800000)
+        unusual = f.binary("or", negative_or_not_finite, f.compare("ueq", f.intrinsic("fabs", y), math.inf))
+        return self._library_where(unusual, f.cast("fptrunc", result, F32), "power", x, y)
+
+    def _library_where(self, unusual: Val, result: Val, opcode: str, *operands: Val) -> Val:
+        """A result, with the lanes that inline code does not cover computed again by the C library."""
+        f, slot = self.f, self.f.stack(4 * max(result.lanes, 1))
         f.store(result, slot)
-        with f.when(f.call(I1, f"llvm.vector.reduce.or.{mangled(vector(I1, x.lanes))}", huge) if x.lanes else huge):
-            f.store(f.select(huge, self._from_library(opcode, x), result), slot)
-        return f.load(x.type, slot)
+        with f.when(
+            f.call(I1, f"llvm.vector.reduce.or.{mangled(unusual.type)}", unusual) if unusual.lanes else unusual
+        ):
+            f.store(f.select(unusual, self._from_library(opcode, *operands), result), slot)
+        return f.load(result.type, slot)

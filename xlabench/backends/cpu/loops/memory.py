@@ -14,6 +14,7 @@ from xlabench.kernels.program import Store
 
 MAX_SHUFFLED_STRIDE = 4
 """Up to this stride, loading every element and dropping some beats a gather."""
+_NEAR = 1024
 
 
 class MemoryEmitter(Emitter):
@@ -74,7 +75,10 @@ class MemoryEmitter(Emitter):
             return f.load(vector(element, lanes), f.address(element, base, offsets), mask)
         if stride == 1:
             mask = self._holds(buffer, offset) if checked else scope.mask
-            return f.load(vector(element, lanes), f.address(element, base, self.first_lane(offset)), mask)
+            first = self.first_lane(offset)
+            if max(-offset.low, offset.high - buffer.size) > _NEAR:  # Even with no lane on, an unmapped page is slow.
+                first = f.select(f.compare("ult", f.binary("add", first, lanes), buffer.size + lanes), first, 0)
+            return f.load(vector(element, lanes), f.address(element, base, first), mask)
         span = lanes << (abs(stride) - 1).bit_length()
         start = 0 if stride > 0 else span - 1
         first, spill = self.first_lane(offset - start), span - 1 - (lanes - 1) * abs(stride)

@@ -10,7 +10,7 @@ from xlabench.backends.cpu.loops.memory import MAX_SHUFFLED_STRIDE
 from xlabench.backends.cpu.loops.reductions import registers_for, work
 from xlabench.kernels import staging
 from xlabench.kernels.expr import Expr, reachable
-from xlabench.kernels.index import Var
+from xlabench.kernels.index import Index, Var
 from xlabench.kernels.program import Program, Stage, trips
 
 TILE = 64
@@ -20,6 +20,7 @@ _WORTH_A_THREAD = 20_000
 """Instructions, a few microseconds' worth."""
 _WORTH_MORE_CODE = 1 << 18
 """Elements."""
+_OWN_ELEMENTS = 128
 _ITEMS_PER_THREAD = 32
 _LONGEST_RUN, _MOST_PARTIALS = 256, 1 << 16
 """Elements that one accumulator takes before its error grows, and partial results that scratch may hold."""
@@ -51,8 +52,10 @@ def schedules(program: Program, host: Host, threads: int) -> list[Schedule]:
         cost, vector = _best_vector(stage, costs)
         if parts := _in_two(program, stage, costs, vector, cost, threads):
             pending += reversed([each for part in parts for each in staging.without_repeats(program, part)])
-        else:
-            done.append(_schedule(stage, costs, vector, threads if cost > _WORTH_A_THREAD else 1))
+            continue
+        if (packed := _with_rows_packed(program, stage, costs)) and (best := _best_vector(packed, costs))[0] < cost:
+            stage, (cost, vector) = packed, best
+        done.append(_schedule(stage, costs, vector, threads if cost > _WORTH_A_THREAD else 1))
     return done
 
 
@@ -63,6 +66,16 @@ def _best_vector(stage: Stage, costs: Costs) -> tuple[float, Var | None]:
 
     options = [*(var for var in reversed(stage.variables) if var not in stage.ordered), None]
     return min(((cost(var), var) for var in options), key=lambda pair: pair[0])
+
+
+def _with_rows_packed(program: Program, stage: Stage, costs: Costs) -> Stage | None:
+    """The stage with a variable that runs over several of its rows, where they are too short to fill a vector."""
+    if len(stage.variables) < 2 or stage.ordered or stage.reductions or stage.variables[-1].size >= costs.width:
+        return None
+    row, column = stage.variables[-2:]
+    count = max(n for n in range(1, 4 * costs.width // column.size + 1) if row.size % n == 0)
+    group, place = (Index.of(program.graph.fresh_variable(n)) for n in (row.size // count, count * column.size))
+    return program.rewritten(stage, {row: group * count + place // column.size, column: place % column.size})
 
 
 def _tiles(stage: Stage, vector: Var | None, costs: Costs) -> tuple[Var | None, list[Expr]]:
@@ -115,7 +128,10 @@ def _schedule(stage: Stage, costs: Costs, vector: Var | None, threads: int) -> S
     inner = sorted((var for var in stage.variables if var not in rows), key=lambda var: var == vector)
     lanes = costs.lanes(vector) if vector else 0
     is_long = vector and trips(stage.variables) >= _WORTH_MORE_CODE and work(stage.roots, [vector]) > 16
-    if vector and vector in rows and (stage.reductions or is_long):
+    is_short = vector and vector.size <= 4 * costs.width and not stage.reductions and not stage.ordered and not across
+    if vector and is_short and len(shared) > 1:
+        lanes = 1 << (vector.size - 1).bit_length()
+    elif vector and vector in rows and (stage.reductions or is_long):
         lanes = costs.lanes(vector, registers_for(stage.roots, [vector]))
     if across and vector:
         blocks = dict.fromkeys(shared, 1) | {across: TILE, vector: TILE}
@@ -125,10 +141,22 @@ def _schedule(stage: Stage, costs: Costs, vector: Var | None, threads: int) -> S
     for var in shared:
         if wanted > 1:
             step = lanes if var == vector else 1
+            if stage.ordered and var == shared[-1]:  # Threads that write one cache line again and again are very slow.
+                step *= max(_OWN_ELEMENTS // (step * abs(stage.stores[0].offset.terms.get(var, 1))), 1)
             blocks[var] = max(var.size // step // wanted, 1) * step
             wanted = -(-wanted // -(-var.size // blocks[var]))
     if stage.ordered:  # They go just outside the vector loop, whose lanes they then share.
         loops = [*(var for var in shared if var != vector), *stage.ordered, *filter(None, [vector])]
+    elif vector and vector.size <= lanes and not stage.reductions:  # Its one step goes first, so that it hoists.
+        loops = [vector, *shared[:-1]]
     else:
         loops = shared + inner
-    return Schedule(stage, blocks, [var for var in loops if blocks.get(var) != 1], vector, lanes, [], bool(blocks))
+    return Schedule(
+        stage,
+        blocks,
+        [var for var in loops if blocks.get(var) != 1],
+        vector,
+        lanes,
+        [],
+        any(block < var.size for var, block in blocks.items()),
+    )
