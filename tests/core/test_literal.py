@@ -143,3 +143,15 @@ def test_spellings(shape, written, printed):
 def test_bad_text(shape, text, message):
     with pytest.raises(Error, match=message):
         read(shape, text)
+
+
+def test_a_scalar_converts_to_a_python_number():
+    assert (float(Literal.of(1.5, "bf16[]")), int(Literal.of([7]))) == (1.5, 7)
+    assert Literal.of(True) and not Literal.of(0.0)
+    with pytest.raises(Error, match="not one number"):
+        float(Literal.of([1, 2]))
+
+
+def test_a_shape_is_not_made_from_text_by_mistake():
+    with pytest.raises(Error, match=r"Shape\.parse"):
+        Shape("f32[2]")

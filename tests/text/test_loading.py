@@ -115,3 +115,9 @@ def test_a_module_proto_alone_or_as_xla_dumps_it():
         assert np.asarray(xb.evaluate(xb.parse(data), [1, 2])).tolist() == [-1, -2]
     with pytest.raises(xb.Error, match="jaxlib cannot read"):
         xb.parse(b"\x0a\x01m\x1a\x03\x0a\x01c")
+
+
+def test_a_module_says_which_names_it_has():
+    module = xb.parse("ENTRY main { x = f32[] parameter(0) }")
+    assert "x" in module and "main/x" in module and module["x"] in module
+    assert "y" not in module and "other/x" not in module

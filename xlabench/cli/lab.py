@@ -60,8 +60,8 @@ def _notebook_for(program: Path, folder: Path) -> Path:
         xb.load(program)
         loading = f"xb.load({str(program)!r})"
         source = f"module = {loading}\nbench = xb.Workbench(module)\nbench"
-    cell = {"cell_type": "code", "id": "open", "metadata": {}, "execution_count": None, "outputs": []}
-    cell["source"] = f"# Shift+Enter runs this cell.\nimport xlabench as xb\n\n{source}"
+    source = f"# Shift+Enter runs this cell.\nimport xlabench as xb\n\n{source}"
+    cell = {"cell_type": "code", "id": "a", "metadata": {}, "source": source, "execution_count": None, "outputs": []}
     notebook = {"cells": [cell], "metadata": {"kernelspec": _KERNEL}, "nbformat": 4, "nbformat_minor": 5}
     folder.mkdir(parents=True, exist_ok=True)
     paths = (folder / f"{program.stem}{f'-{n}' * (n > 1)}.ipynb" for n in itertools.count(1))

@@ -146,6 +146,21 @@ class Literal(Displayable):
     def __len__(self) -> int:
         return len(self.value)
 
+    def __float__(self) -> float:
+        return float(self._only_element())
+
+    def __int__(self) -> int:
+        return int(self._only_element())
+
+    def __bool__(self) -> bool:
+        """A scalar's truth. Anything else is true unless it is empty, as a list is."""
+        return bool(len(self) if self.shape.is_tuple or self.shape.rank else self.value)
+
+    def _only_element(self) -> Any:
+        if not self.shape.is_array or self.shape.size != 1:
+            raise Error(f"{self.shape} is not one number; index it, or use np.asarray")
+        return np.asarray(self).item()
+
     def __eq__(self, other: object) -> bool:
         """Whether the shapes are the same but for layouts, and the elements bit for bit."""
         if not isinstance(other, Literal):

@@ -36,6 +36,12 @@ class Shape(Displayable):
     is_buffer: bool = False
     """Whether it is written `b(...)`: an array that custom calls change in place."""
 
+    def __post_init__(self) -> None:
+        if self.element_type.__class__ is not ElementType:
+            raise ShapeError(
+                f"write Shape.parse('f32[2,3]') or Shape.array('f32', [2, 3]), not Shape({self.element_type!r})"
+            )
+
     @staticmethod
     def array(element_type: DTypeLike, dimensions: Iterable[int] = (), layout: Layout | None = None) -> Shape:
         """An array shape, row-major unless a layout is given."""

@@ -51,8 +51,7 @@ class Module(Displayable):
     def __getitem__(self, key: str | Instruction) -> Instruction:
         """The instruction that a handle, `name` or `computation/name` stands for."""
         path = key.path if isinstance(key, Instruction) else str(key)
-        where, _, name = path.replace("%", "").rpartition("/")
-        found = [b for b in self.bodies.values() if name in b.by_name and where in ("", b.name)]
+        name, found = self._holders(path)
         if len(found) > 1:
             choices = ", ".join(f"{body.name}/{name}" for body in found[:5])
             raise Error(f"{name!r} is ambiguous in {self.name}; write one of {choices}")
@@ -60,6 +59,15 @@ class Module(Displayable):
             names = (node.name for body in self.bodies.values() for node in body.nodes)
             raise Error(f"{self.name} has no instruction {path!r}{did_you_mean(name, names)}")
         return Instruction(self, found[0], found[0][name])
+
+    __iter__ = None  # Or Python would look for instructions named 0, 1 and so on.
+
+    def __contains__(self, name: object) -> bool:
+        return bool(self._holders(name.path if isinstance(name, Instruction) else str(name))[1])
+
+    def _holders(self, path: str) -> tuple[str, list[Body]]:
+        where, _, name = path.replace("%", "").rpartition("/")
+        return name, [body for body in self.bodies.values() if name in body.by_name and where in ("", body.name)]
 
     def with_layouts(self, layouts: Mapping[Any, Any]) -> Module:
         """The same program with some layouts pinned.
@@ -99,7 +107,8 @@ class Module(Displayable):
         return printer.module_text(self)
 
     def __repr__(self) -> str:
-        return printer.abridged(str(self))
+        """Without the frame tables, which would fill the first screen."""
+        return printer.abridged(str(replace(self, frames=FrameTables())))
 
 
 def _is_effect(node: Node) -> bool:

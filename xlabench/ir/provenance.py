@@ -19,8 +19,13 @@ class Source(NamedTuple):
     line: int
     function: str = ""
 
+    @property
+    def is_in_cell(self) -> bool:
+        """A notebook's cell runs from a temporary file, whose name would only be noise."""
+        return bool(re.search(r"ipykernel_\d+|^<ipython-input", self.file))
+
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+        return f"{'cell' if self.is_in_cell else self.file}:{self.line}"
 
 
 class Step(NamedTuple):
