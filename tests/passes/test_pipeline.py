@@ -65,6 +65,8 @@ def test_a_bad_module_or_target_is_explained():
         xb.optimize(str(DOUBLE))
     with pytest.raises(xb.Error, match="takes a Module"):
         passes.CSE()(str(DOUBLE))
+    with pytest.raises(xb.Error, match=r"write Fusion\(\)\(module\)"):
+        passes.Fusion(DOUBLE)
     with pytest.raises(xb.Error, match="not 'tpu'"):
         xb.optimize(DOUBLE, target="tpu")
 

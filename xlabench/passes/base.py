@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from xlabench.core import Error
 from xlabench.ir import Module, ModuleEditor
@@ -23,6 +23,11 @@ class Pass:
     """
 
     name: ClassVar[str]
+
+    def __new__(cls, *options: Any, **named_options: Any) -> Self:
+        if options and isinstance(options[0], Module):
+            raise Error(f"{cls.__name__}(...) takes options; to run the pass, write {cls.__name__}()(module)")
+        return super().__new__(cls)
 
     def __init_subclass__(cls, *, abstract: bool = False, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
