@@ -115,7 +115,7 @@ class Session:
         self.on_change = lambda: None
         live_sessions.discard(self)
         self.cancel()
-        self.wait(timeout=2)
+        self.wait(timeout=10)
         self._store.clear()
 
     def wait(self, timeout: float | None = None, *, runs: bool = True) -> bool:

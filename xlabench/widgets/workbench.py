@@ -72,9 +72,9 @@ class Workbench(Panel):
         self._session.pin()
         return self
 
-    def wait(self, timeout: float | None = None) -> Workbench:
-        """Block until everything that is visible has been drawn, run and timed."""
-        if not self._session.wait(timeout):
+    def wait(self, timeout: float | None = None, *, runs: bool = True) -> Workbench:
+        """Block until everything that is visible has been drawn and, with `runs`, run and timed."""
+        if not self._session.wait(timeout, runs=runs):
             raise Error(f"the workbench is still at work after {timeout} s; cancel() stops it")
         self._flush()
         return self
