@@ -3,9 +3,7 @@
 from html.parser import HTMLParser
 
 TAGS = set(
-    "b body br button circle code del details dfn div em g head html i image input ins label li mark meta ol option "
-    "path pattern polyline pre q rect select small span style summary svg table tbody td text th thead title tr tspan "
-    "var".split()
+    ["b", "body", "br", "button", "circle", "code", "del", "details", "dfn", "div", "em", "g", "head", "html", "i", "image", "input", "ins", "label", "li", "mark", "meta", "ol", "option", "path", "pattern", "polyline", "pre", "q", "rect", "select", "small", "span", "style", "summary", "svg", "table", "tbody", "td", "text", "th", "thead", "title", "tr", "tspan", "var"]
 )
 ATTACK = "<script>alert(1)</script>\"'><img src=x onerror=alert(1)>&amp;$x^{$\\N\n"
 

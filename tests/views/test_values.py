@@ -12,7 +12,8 @@ import xlabench as xb
 from tests.views.checks import shown
 from xlabench import views
 from xlabench.core import ElementType
-from xlabench.views.errors import distance, ulps
+from xlabench.evaluator.distance import distance
+from xlabench.views.errors import ulps
 from xlabench.views.summary import summarize
 
 ARRAY_TYPES = [each for each in ElementType if each.bits]

@@ -179,6 +179,12 @@ def test_given_stages_are_read_only_when_shown(open_bench):
         bench.update(precision="bf16")
 
 
+def test_a_finding_opens_on_its_instruction_and_arguments(open_bench):
+    finding = xb.first_nan(xb.computation("f32[2]")(lambda x: hlo.log(x) + 1), np.float32([1, -1]))
+    bench = open_bench(finding, tab="values")
+    assert "log.1" in region(bench, "inspector").text and "0 NaN" in region(bench, "view").text
+
+
 def test_without_a_gpu_times_are_estimates(open_bench, monkeypatch):
     monkeypatch.setattr(gpu, "why_no_gpu", lambda: "There is no driver.")
     bench = open_bench(activation)

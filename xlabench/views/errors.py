@@ -2,38 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
 
 from xlabench.core import Array, ElementType, Error, Literal
+from xlabench.evaluator.distance import Distance, as_double, chunks, distance
 from xlabench.views import units
 from xlabench.views.heatmap import heatmap_html
 from xlabench.views.hlo import shape_html
 from xlabench.views.literal import element_text, fits_in_table, folded_leaves, index_text, leaves, value_table
 from xlabench.views.markup import Content, Html, beside, facts, join, note, tag
 from xlabench.views.page import View
-from xlabench.views.summary import chunks, summarize
-
-
-class Distance(NamedTuple):
-    relative: float
-    """The L2 norm of the difference over that of the reference, where both are finite."""
-    unequal: int
-    mismatched: int
-    """Elements where a NaN or an infinity meets anything else."""
-
-    def __str__(self) -> str:
-        if self.mismatched:
-            return f"{self.mismatched:,} NaN or ∞"
-        return units.number(self.relative, 2) if self.unequal else "none"
-
-
-def _widened(array: Array) -> Array:
-    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+from xlabench.views.summary import summarize
 
 
 def _ulps(actual: Array, reference: Array) -> Array:
@@ -45,7 +27,7 @@ def _ulps(actual: Array, reference: Array) -> Array:
             # Doubles cannot tell large integers apart, and the unsigned difference cannot overflow.
             gap = np.subtract(np.maximum(actual, reference), np.minimum(actual, reference))
             return np.asarray(gap).astype(np.uint64).astype(np.float64)
-        a, b = _widened(actual), _widened(reference)
+        a, b = as_double(actual), as_double(reference)
         error = np.abs(a - b)
         if floats:
             coarser = min(floats, key=lambda info: info.nmant)
@@ -60,30 +42,6 @@ def ulps(actual: Array, reference: Array) -> Array:
     with np.errstate(over="ignore"):
         errors = [_ulps(*runs).astype(np.float32) for runs in chunks(actual, reference, order="C")]
     return np.concatenate([np.zeros(0, np.float32), *errors]).reshape(actual.shape)
-
-
-@np.errstate(all="ignore")
-def distance(actual: Sequence[Array], reference: Sequence[Array]) -> Distance:
-    """Between two lists of arrays with the same dimensions."""
-    error = norm = 0.0
-    unequal = mismatched = 0
-    for pair in zip(actual, reference, strict=True):
-        for run, reference_run in chunks(*pair):
-            a, b = _widened(run), _widened(reference_run)
-            differs = run != reference_run if run.dtype == reference_run.dtype else a != b
-            if not (finite := np.isfinite(a) & np.isfinite(b)).all():
-                differs &= ~(np.isnan(a) & np.isnan(b))
-                mismatched += int(np.count_nonzero(differs & ~finite))
-                a, b = a[finite], b[finite]
-            unequal += int(np.count_nonzero(differs))
-            error, norm = math.hypot(error, _norm(a / 2 - b / 2)), math.hypot(norm, _norm(b) / 2)
-    return Distance(error / norm if norm else math.inf if error else 0, unequal, mismatched)
-
-
-def _norm(values: Array) -> float:
-    sizes = np.abs(values)
-    largest = float(sizes.max(initial=0))
-    return largest * math.sqrt(np.square(sizes / largest).sum()) if largest else 0
 
 
 def _pair_html(actual: Array, reference: Array, apart: Distance, titles: Sequence[str]) -> Html:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
@@ -142,9 +141,8 @@ def links(instructions: Sequence[Instruction | str], most: int = 24) -> Html:
 
 
 def source_label(source: Source | None) -> Html:
-    """`model.py:12`. A notebook's cell runs from a temporary file, whose name would only be noise."""
+    """`model.py:12`, without the folders."""
     if source is None:
         return Html()
-    if re.search(r"ipykernel_\d+|^<", source.file):
-        return tag("span.src", f"cell:{source.line}", title=source.function or None)
-    return tag("span.src", f"{clip(PurePath(source.file).name, 40)}:{source.line}", title=source.function or None)
+    place = source if source.is_in_cell else f"{clip(PurePath(source.file).name, 40)}:{source.line}"
+    return tag("span.src", str(place), title=source.function or None)

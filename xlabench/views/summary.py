@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-import typing
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from xlabench.core import Array
+from xlabench.evaluator.distance import chunks
 from xlabench.views import units
 from xlabench.views.chart import Axis, Box, Chart
 
@@ -20,12 +19,6 @@ def as_real(array: Array) -> Array:
     """As float64. A complex number becomes its magnitude."""
     with np.errstate(all="ignore"):
         return np.asarray(np.abs(array) if array.dtype.kind == "c" else array).astype(np.float64)
-
-
-def chunks(*arrays: Array, order: typing.Literal["C", "K"] = "K") -> Iterator[tuple[Array, ...]]:
-    """Matching runs of the elements of arrays of one shape."""
-    for run in np.nditer(arrays, ["external_loop", "buffered", "zerosize_ok"], buffersize=1 << 16, order=order):
-        yield run if isinstance(run, tuple) else (run,)
 
 
 def _finite(run: Array) -> Array:

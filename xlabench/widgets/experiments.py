@@ -17,14 +17,14 @@ from xlabench.backends.gpu.nvrtc import Resources
 from xlabench.backends.memory_report import Memory
 from xlabench.backends.timing import Profile
 from xlabench.core import Array, Error, Literal, Value
-from xlabench.evaluator.api import bind_arguments, execute
+from xlabench.evaluator import bind_arguments, execute
+from xlabench.evaluator.distance import Distance, distance
 from xlabench.evaluator.inputs import random_arguments
 from xlabench.evaluator.interpreter import Frame
 from xlabench.evaluator.preflight import check_fits, check_runnable
 from xlabench.ir import Instruction, Module, Node
 from xlabench.ops import RunOptions
 from xlabench.ops.numeric import owned
-from xlabench.views.errors import Distance, distance
 from xlabench.widgets.tasks import Kind, Store, Task
 
 T = TypeVar("T")
@@ -181,8 +181,7 @@ def _errors(
         for path in each.node.origin.originals if each.node.origin else [each.path]:
             was = originals[path] if path in reference and each.path in samples else None
             if was and was.shape.dimensions == each.shape.dimensions and each.opcode in (was.opcode, "fusion"):
-                apart = distance([samples[each.path]], [reference[path]])
-                found[each.path].append(np.inf if apart.mismatched else apart.relative)
+                found[each.path].append(distance([samples[each.path]], [reference[path]]).error)
     errors = {path: min(candidates) for path, candidates in found.items()}
     for each in instructions:
         if each.opcode in ("convert", "copy") and each.path not in errors and each.operands[0].path in errors:

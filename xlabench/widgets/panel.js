@@ -91,7 +91,8 @@ function render({ model, el }) {
     if (target.dataset.do && !isHandled) sendControl(target);
   });
   el.addEventListener("keydown", (event) => {
-    if (event.key === "Enter" && event.target.dataset.do === "search") sendControl(event.target);
+    // JupyterLab keeps Enter from ending an edit, so no change event would come.
+    if (event.key === "Enter" && event.target.type === "text") sendControl(event.target);
   });
   el.addEventListener("mouseover", ({ target }) => {
     el.querySelectorAll(".twin").forEach((cell) => cell.classList.remove("twin"));

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from xlabench.backends.memory_report import Memory
 from xlabench.backends.timing import Profile, Timing
 from xlabench.backends.units import bytes_text, seconds_text
+from xlabench.evaluator.distance import Distance
 from xlabench.views import units
-from xlabench.views.errors import Distance
 from xlabench.views.markup import Content, Html, join, measured, tag
 from xlabench.widgets.inputs import button
 from xlabench.widgets.scene import Missing, Scene

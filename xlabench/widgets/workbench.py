@@ -11,6 +11,7 @@ from IPython import get_ipython
 
 from xlabench.core import Error
 from xlabench.core.layout import LayoutLike
+from xlabench.investigate import Finding
 from xlabench.ir import Module
 from xlabench.views.markup import Content, tag
 from xlabench.views.timings import trace_events
@@ -31,11 +32,15 @@ class Workbench(Panel):
     Without arguments it runs the module on seeded random ones. The keywords are the fields of its `state`, such as
     `target="gpu"`, `off=["fusion"]`, `layouts={"w": "{0,1}"}` and `selected="dot.3"`, and those of `evaluate`.
     `stages` maps names to modules, to step through in place of the passes; each is read only when it is shown.
+    In place of a module it takes what an investigation gives, such as the result of `first_nan`.
     """
 
-    def __init__(self, module: Module, *arguments: Any, stages: Mapping[str, Module] | None = None, **settings: Any):
+    def __init__(self, module: Module | Finding, *arguments: Any, **settings: Any) -> None:
         self.comm = None  # For __del__, should the session refuse its input.
-        self._session = Session(module, arguments, stages, settings)
+        if isinstance(module, Finding):
+            module, examined, suggested = module.workbench()
+            arguments, settings = arguments or tuple(examined), {**suggested, **settings}
+        self._session = Session(module, arguments, settings.pop("stages", None), settings)
         super().__init__()
         self._session.on_change = self._flush_soon
         self._session.redraw()
