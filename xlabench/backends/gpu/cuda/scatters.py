@@ -59,7 +59,8 @@ def atomic(stage: Stage) -> Function | None:
 def last_writers(program: Program, stage: Stage) -> list[Stage]:
     """For a long scatter that overwrites: stages that find each element's last update, and make only that one."""
     graph, first, steps = program.graph, stage.stores[0], trips(stage.ordered)
-    if _reads_target(*stage.roots) or not _MAX_IN_TURN < steps < 2**31:
+    is_one_place = all(store.offset == first.offset for store in stage.stores)
+    if _reads_target(*stage.roots) or not is_one_place or not _MAX_IN_TURN < steps < 2**31:
         return []
     s32, sizes = ElementType.S32, [var.size for var in stage.ordered]
     turn = graph.convert(graph.index(combination([Index.of(var) for var in stage.ordered], strides_of(sizes))), s32)
@@ -73,8 +74,6 @@ def last_writers(program: Program, stage: Stage) -> list[Stage]:
         is_last = graph.make("compare", PRED, graph.load(latest, first.offset), turn, data="EQ")
         return store._replace(guard=graph.make("and", PRED, store.guard, is_last) if store.guard else is_last)
 
-    if any(store.offset != first.offset for store in stage.stores):
-        return []
     return [
         Stage(noting(graph.constant(s32, 0))),
         Stage(noting(graph.make("maximum", s32, so_far, turn)), stage.ordered),
