@@ -54,7 +54,7 @@ def test_column_statistics_keep_their_own_kernel_and_siblings_share_one():
     module = xb.optimize(xb.computation("f32[100,50]")(lambda x: (x.sum(axis=0), x.max(axis=0), x + 1)))
     assert [opcodes(i).count("reduce") for i in kernels(module) if i.shape.is_tuple] == [2]
     module = xb.optimize(xb.computation("f32[100,50]")(lambda x: x - x.sum(axis=0)))
-    assert "reduced again and again" in xb.why_not_fused(module, named(module, "reduce")[0], module.entry.root).reason
+    assert "each would be recomputed" in xb.why_not_fused(module, named(module, "reduce")[0], module.entry.root).reason
 
 
 def test_an_epilogue_joins_its_dot_on_the_cpu_alone():
