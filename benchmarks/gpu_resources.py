@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import xlabench as xb
-from xlabench.backends.gpu import nvrtc, report
+from xlabench.backends.gpu import nvrtc
 from xlabench.backends.gpu.device import MAX_SHARED_BYTES
 
 ARCHITECTURES = ("sm_80", "sm_90")
@@ -18,7 +18,7 @@ REGISTERS_IN_A_BLOCK = 64 * 1024
 
 
 def rows_for(file):
-    built = report(xb.optimize(xb.load(file), target="gpu"))
+    built = xb.estimate(xb.optimize(xb.load(file), target="gpu"))
     if left := [kernel.instruction.name for kernel in built.kernels if kernel.is_fallback]:
         raise xb.Error(f"{file.stem} leaves {left} to the evaluator")
     launches = {launch.symbol: launch for kernel in built.kernels for launch in kernel.launches}

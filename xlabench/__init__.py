@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from xlabench.analysis.diff import diff
     from xlabench.analysis.why import why
     from xlabench.backends import compare, compile, memory
+    from xlabench.backends.gpu import estimate
     from xlabench.builder import Builder, Tracer, computation
     from xlabench.core import Error, Layout, Literal, ProgramShape, Shape
     from xlabench.evaluator import evaluate, evaluate_instruction, evaluate_op, trace, try_evaluate_instruction
@@ -51,6 +52,7 @@ __all__ = [
     "computation",
     "cost",
     "diff",
+    "estimate",
     "evaluate",
     "evaluate_instruction",
     "evaluate_op",
@@ -89,6 +91,7 @@ _EXPORTS = {
     "passes.pipeline": ("optimize",),
     "passes.fusion": ("why_not_fused",),
     "backends": ("compare", "compile", "memory"),
+    "backends.gpu": ("estimate",),
     "investigate": (
         "blame_pass",
         "check_against_xla",

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import xlabench as xb
 from tests.random_modules import assert_close, random_arguments
-from xlabench.backends.gpu import report
 from xlabench.backends.gpu.executable import GpuExecutable
 
 WORKLOADS = Path(__file__).parents[3] / "benchmarks" / "workloads"
@@ -76,4 +75,4 @@ def check(module, devices, arguments=None, compare=assert_close):
 
 
 def kinds(module):
-    return " + ".join(kernel.kind for kernel in report(module).kernels if kernel.kind != "copy")
+    return " + ".join(kernel.kind for kernel in xb.estimate(module).kernels if kernel.kind != "copy")

@@ -10,7 +10,7 @@ from tests.backends.gpu.support import WORKLOADS, executable, module_of, small_w
 from tests.op_examples import EXAMPLES
 from tests.random_modules import assert_close, random_arguments
 from xlabench import hlo
-from xlabench.backends.gpu import CARDS, nvrtc, report
+from xlabench.backends.gpu import CARDS, nvrtc
 from xlabench.backends.gpu.emulator import Emulator
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -39,6 +39,10 @@ def test_results_are_never_overwritten_and_can_be_arguments():
     np.testing.assert_array_equal(second[0], X * X + 2 * X)
     np.testing.assert_array_equal(np.from_dlpack(first[1][1]), X * X)
     assert pickle.loads(pickle.dumps(first)) == xb.evaluate(SUM_AND_DIFFERENCE, X, X)
+
+
+def test_pytrees_as_arguments():
+    assert emulated(SUM_AND_DIFFERENCE)({"b": X, "a": [-X]}) == xb.evaluate(SUM_AND_DIFFERENCE, -X, X)
 
 
 def test_a_result_that_the_user_changed_counts_as_changed():
@@ -108,7 +112,7 @@ def test_a_fallback_is_listed_and_marked():
     np.testing.assert_allclose(compiled(X), np.exp(-2 * X), rtol=1e-6)
     assert [each.name for each in compiled.fallbacks] == ["b"]
     assert [kernel.is_fallback for kernel in compiled.profile(X, seconds=0.01).kernels] == [False, True, False]
-    assert "Fallbacks run on the host" in repr(report(module))
+    assert "Fallbacks run on the host" in repr(xb.estimate(module))
 
 
 def test_the_emulators_times_are_not_shown_as_a_gpus():
@@ -134,23 +138,23 @@ def test_emulator_settings(monkeypatch):
 
 def test_the_report_is_a_labelled_roofline_estimate():
     module = xb.optimize(xb.load(WORKLOADS / "softmax.hlo"), target="gpu")
-    estimate = report(module, "h100")
+    estimate = xb.estimate(module, "h100")
     (kernel,) = estimate.kernels
     assert (kernel.kind, kernel.bytes_accessed) == ("rows", 2 * 4096 * 1024 * 4)
     assert estimate.seconds == pytest.approx(2e-6 + kernel.bytes_accessed / CARDS["H100"].bytes_per_second)
     assert "estimate" in repr(estimate).splitlines()[0]
     assert estimate.source == emulated(module, []).source
     with pytest.raises(xb.Error, match="did you mean 'H100'"):
-        report(module, "H1000")
+        xb.estimate(module, "H1000")
 
 
 def test_the_report_counts_trips_and_tensor_cores():
     module = xb.optimize(xb.load(WORKLOADS / "lstm_scan.hlo"), target="gpu")
-    plain, tf32 = (next(k for k in report(module, "L4", tf32=each).kernels if k.gemms) for each in (False, True))
+    plain, tf32 = (next(k for k in xb.estimate(module, "L4", tf32=each).kernels if k.gemms) for each in (False, True))
     assert (plain.runs, plain.flops) == (128, 128 * 2 * 16 * 256 * 512)
     assert "TF32" in tf32.source and "TF32" not in plain.source
 
 
 def test_the_report_without_nvrtc(monkeypatch):
     monkeypatch.setattr(nvrtc, "is_installed", lambda: False)
-    assert report(SUM_AND_DIFFERENCE).resources() is None
+    assert xb.estimate(SUM_AND_DIFFERENCE).resources() is None

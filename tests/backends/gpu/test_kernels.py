@@ -6,7 +6,7 @@ import pytest
 import xlabench as xb
 from tests.backends.gpu.support import check, executable, kinds, module_of
 from tests.random_modules import assert_identical, random_arguments, random_module
-from xlabench.backends.gpu import nvrtc, report
+from xlabench.backends.gpu import nvrtc
 from xlabench.backends.gpu.cuda import function, generate
 from xlabench.backends.gpu.emulator import shared_emulator
 
@@ -141,7 +141,7 @@ def test_kernel_under_the_sanitizers(name):
 
 @pytest.mark.skipif(not nvrtc.is_installed(), reason="NVRTC is not installed")
 def test_nvrtc_builds_every_kind_with_the_shared_memory_that_was_planned():
-    reports = [report(case(name)) for name in CASES]
+    reports = [xb.estimate(case(name)) for name in CASES]
     sources = dict.fromkeys(kernel.source for each in reports[1:] for kernel in each.kernels)
     used = nvrtc.compile_cuda("\n".join([reports[0].source, *sources]), "sm_80").resources
     for launch in (launch for each in reports for kernel in each.kernels for launch in kernel.launches):
@@ -151,7 +151,7 @@ def test_nvrtc_builds_every_kind_with_the_shared_memory_that_was_planned():
 
 @pytest.mark.parametrize(("name", "reads"), [("vectors", 2), ("fused rows", 1), ("transpose", 2)])
 def test_each_operand_is_read_once_and_in_vectors(name, reads):
-    source = report(case(name)).kernels[0].source
+    source = xb.estimate(case(name)).kernels[0].source
     assert source.count(" = load<") == reads
     assert source.count("store(&") == 1
 
@@ -206,7 +206,7 @@ def test_a_long_sum_of_bf16_ones_is_exact(devices):
     ],
 )
 def test_huge_arrays_get_wide_indices_and_launches_within_limits(entry):
-    kernel = max(report(module_of(entry, "s8")).kernels, key=lambda kernel: len(kernel.source))
+    kernel = max(xb.estimate(module_of(entry, "s8")).kernels, key=lambda kernel: len(kernel.source))
     assert "s64(blockIdx.x)" in kernel.source
     for launch in kernel.launches:
         launch.check()
@@ -216,7 +216,7 @@ def test_huge_arrays_get_wide_indices_and_launches_within_limits(entry):
 def test_wide_indices_give_the_same_values(name, monkeypatch):
     monkeypatch.setattr(function, "_MAX_NARROW_INDEX", 0)
     monkeypatch.setattr("xlabench.backends.gpu.planning.generate", generate.generate.__wrapped__)
-    assert "s64(blockIdx.x)" in report(case(name)).source
+    assert "s64(blockIdx.x)" in xb.estimate(case(name)).source
     check(case(name), [shared_emulator("")])
 
 

@@ -8,7 +8,6 @@ import pytest
 import xlabench as xb
 from tests.backends.gpu.support import check, executable, kinds, module_of, small_workload
 from tests.random_modules import random_arguments
-from xlabench.backends.gpu import report
 from xlabench.passes.cudnn import CudnnBatchNormRewriter, CudnnConvolutionRewriter
 from xlabench.passes.layout import LayoutAssignment
 
@@ -111,7 +110,7 @@ def test_a_pointwise_convolution_is_one_call_in_place():
 
 def test_the_layout_decides_the_calls():
     def batches(layout):
-        kernels = report(assigned(small_workload("resnet_train"), layout)).kernels
+        kernels = xb.estimate(assigned(small_workload("resnet_train"), layout)).kernels
         return {gemm.batch for kernel in kernels for gemm in kernel.gemms}
 
     assert (batches("NHWC"), batches("NCHW")) == ({1}, {1, 8})

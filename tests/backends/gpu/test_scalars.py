@@ -7,7 +7,7 @@ import pytest
 import xlabench as xb
 from tests.backends.gpu.support import check, module_of
 from tests.random_modules import assert_identical
-from xlabench.backends.gpu import nvrtc, report
+from xlabench.backends.gpu import nvrtc
 from xlabench.backends.gpu.emulator import shared_emulator
 from xlabench.core import ElementType
 from xlabench.kernels.scalar import ARITHMETIC, FUNCTIONS
@@ -103,5 +103,5 @@ def test_every_f16_and_the_f32s_around_each(devices):
 @pytest.mark.skipif(not nvrtc.is_installed(), reason="NVRTC is not installed")
 @pytest.mark.parametrize(("type_", "card"), [("u8", "H100"), ("s64", "A100"), ("bf16", "T4"), ("f64", "A100")])
 def test_nvrtc_knows_every_function(type_, card):
-    built = report(every(EXACT + calls(FUNCTIONS), type_)[0], card)
+    built = xb.estimate(every(EXACT + calls(FUNCTIONS), type_)[0], card)
     assert built.resources().keys() == {launch.symbol for kernel in built.kernels for launch in kernel.launches}

@@ -7,12 +7,14 @@ from typing import Any
 from xlabench.backends.gpu.cards import CARDS, DEFAULT_CARD
 from xlabench.backends.gpu.cupy_device import current_gpu, why_no_gpu
 from xlabench.backends.gpu.emulator import shared_emulator
+from xlabench.backends.gpu.estimates import Report, estimate
 from xlabench.backends.gpu.executable import GpuExecutable
 from xlabench.backends.gpu.planning import plan_module
-from xlabench.backends.gpu.report import Report, report
 from xlabench.ir import Module
 
-__all__ = ["CARDS", "DEFAULT_CARD", "Report", "compile_module", "plan_module", "report", "why_no_gpu"]
+__all__ = ["CARDS", "DEFAULT_CARD", "Report", "compile_module", "estimate", "plan_module", "report", "why_no_gpu"]
+
+report = estimate
 
 
 def compile_module(

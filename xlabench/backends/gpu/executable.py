@@ -16,8 +16,7 @@ from xlabench.backends.gpu.results import DeviceLiteral, to_device
 from xlabench.backends.gpu.roofline import measure_roofline
 from xlabench.backends.timing import Roofline
 from xlabench.core import EvaluationError, Literal, ShapeError
-from xlabench.evaluator import RunOptions, execute
-from xlabench.evaluator.api import bind_arguments
+from xlabench.evaluator import RunOptions, bind_arguments, execute, flat_arguments
 from xlabench.ir import Instruction, Module
 from xlabench.kernels.plan import Allocation, Copy, Launch
 
@@ -92,7 +91,7 @@ class GpuExecutable(Executable):
         return memory
 
     def _arguments(self, arguments: Sequence[Any]) -> list[Memory]:
-        shapes = self.module.signature.parameters
+        shapes, arguments = self.module.signature.parameters, flat_arguments(self.module, arguments)
         if len(arguments) != len(shapes):
             bind_arguments(self.module, arguments)
         memories = []

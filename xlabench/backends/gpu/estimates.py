@@ -14,7 +14,7 @@ from xlabench.backends.gpu.cuda.generate import Kernel, translation_unit
 from xlabench.backends.gpu.device import Gemm, Launch
 from xlabench.backends.gpu.planning import kernels_of, plan_module
 from xlabench.backends.units import bytes_text, seconds_text
-from xlabench.core import Displayable
+from xlabench.core import Displayable, Error
 from xlabench.ir import Instruction, Module, verify
 from xlabench.kernels import plan
 
@@ -111,8 +111,10 @@ class Report(Displayable):
         return "\n".join(lines + self.notes)
 
 
-def report(module: Module, card: str = DEFAULT_CARD, *, tf32: bool = False) -> Report:
-    """The kernels of a module as it stands, with no pass run, and their estimated times on one of `CARDS`."""
+def estimate(module: Module, card: str = DEFAULT_CARD, *, tf32: bool = False) -> Report:
+    """A module's CUDA kernels and their estimated times on a card such as "H100", with no GPU and no pass run."""
+    if not isinstance(module, Module):
+        raise Error(f"expected a Module, got {type(module).__name__}; xb.parse and xb.load make one")
     chosen = find_card(card)
     verify(module)
     planned = plan_module(module)
