@@ -138,7 +138,9 @@ class Grouping:
         if not self.options.reduce:
             return "reduce fusion is switched off"
         if more or root.opcode in costs.ONLY_AS_ROOT or root.opcode == "concatenate" or not group.is_outer(access):
-            return f"%{root.name} reads its results in another order than they are finished, so each would be recomputed"
+            return (
+                f"%{root.name} reads its results in another order than they are finished, so each would be recomputed"
+            )
         if group.reorders or group.rows not in (None, access.loops):
             return f"the kernel of %{root.name} already transposes, or reduces over other dimensions"
         if access.repeats or group.rows is not None:

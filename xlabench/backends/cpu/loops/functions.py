@@ -94,6 +94,9 @@ class Functions:
         """NaN stays."""
         return self.f.select(self.f.compare("ogt", x, limit), const(x.type, limit), x)
 
+    def _at_least(self, x: Val, limit: float) -> Val:
+        return self.f.select(self.f.compare("olt", x, limit), const(x.type, limit), x)
+
     def _reduced(self, x: Val) -> tuple[Val, Val, Val]:
         """(n, the integer n in the low bits, expm1(x - n ln 2)) for the nearest n."""
         f = self.f
@@ -126,18 +129,22 @@ class Functions:
 
     def _expm1(self, x: Val) -> Val:
         f = self.f
-        n, bits, small = self._reduced(f.select(f.compare("olt", x, -20), const(x.type, -20), self._at_most(x, 89)))
+        n, bits, small = self._reduced(self._at_least(self._at_most(x, 89), -20))
         scale = self._two_to(bits, -1)
         large = f.binary("fmul", self._fma(scale, small, f.binary("fsub", scale, 0.5)), 2)
         return f.intrinsic("copysign", f.select(f.compare("oeq", n, 0), small, large), x)
 
     def _tanh(self, x: Val) -> Val:
-        f = self.f
-        size = self._at_most(f.intrinsic("fabs", x), 10)
-        _, bits, small = self._reduced(f.binary("fadd", size, size))
-        scale = self._two_to(bits)
-        grown = self._fma(scale, small, f.binary("fsub", scale, 1))
-        return f.intrinsic("copysign", f.binary("fdiv", grown, f.binary("fadd", grown, 2)), x)
+        """expm1(2x) / (expm1(2x) + 2). The quotient flattens out, so a coarser reduction than exp's will do."""
+        f, magic = self.f, 1.5 * 2**23 + 127
+        x = self._at_least(self._at_most(x, 10), -10)
+        shifted = self._fma(x, 2 * math.log2(math.e), magic)
+        r = self._fma(f.binary("fsub", shifted, magic), -math.log(2) / 2, x)
+        small = f.binary("fmul", r, self._polynomial(r, [c * 2 ** (k + 1) for k, c in enumerate((1, *_EXP))]))
+        scale = f.cast("bitcast", f.binary("shl", f.cast("bitcast", shifted, I32), 23), F32)
+        # Subtracting 1 - scale, unlike adding scale - 1, keeps the sign of a zero.
+        grown = self._fma(scale, small, f.op(x.type, f"fneg {f.binary('fsub', const(x.type, 1), scale)}"))
+        return f.binary("fdiv", grown, f.binary("fadd", grown, 2))
 
     def _log(self, x: Val) -> Val:
         f, root_half = self.f, 0x3F3504F3
@@ -192,8 +199,7 @@ class Functions:
         s = f.binary("fdiv", f.binary("fsub", m, 1), f.binary("fadd", m, 1))
         series = self._polynomial(f.binary("fmul", s, s), [2 / k for k in range(1, 15, 2)])
         log = f.select(f.compare("one", x, 0), self._fma(n, math.log(2), f.binary("fmul", s, series)), -1e200)
-        t = self._at_most(f.binary("fmul", log, f.cast("fpext", y, F64)), 110)
-        t = f.select(f.compare("ogt", t, -110), t, -110)
+        t = self._at_least(self._at_most(f.binary("fmul", log, f.cast("fpext", y, F64)), 110), -110)
         shifted = self._fma(t, math.log2(math.e), 1.5 * 2**52)
         r = self._fma(f.binary("fsub", shifted, 1.5 * 2**52), -math.log(2), t)
         scale = f.cast("bitcast", f.binary("shl", f.binary("add", f.cast("bitcast", shifted, I64), 1023), 52), F64)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 
 from xlabench.backends.cpu.host import Host
-from xlabench.backends.cpu.llvm import I1, I8, I32, PTR, Function, Val, const_vector, vector
+from xlabench.backends.cpu.llvm import I1, I8, I32, PTR, VOID, Function, Val, const, const_vector, vector
 from xlabench.backends.cpu.loops.conversions import memory_type
-from xlabench.backends.cpu.loops.emitter import Emitter
+from xlabench.backends.cpu.loops.emitter import Emitter, Scope
 from xlabench.kernels.expr import Buffer, Expr
 from xlabench.kernels.index import Index
 from xlabench.kernels.program import Store
@@ -15,6 +15,7 @@ from xlabench.kernels.program import Store
 MAX_SHUFFLED_STRIDE = 4
 """Up to this stride, loading every element and dropping some beats a gather."""
 _NEAR = 1024
+_PAGE, _LARGER_THAN_CACHE = 4096, 1 << 21
 
 
 class MemoryEmitter(Emitter):
@@ -22,6 +23,8 @@ class MemoryEmitter(Emitter):
         """`buffers` gives the pointer in each of the kernel's slots."""
         super().__init__(function, host, roots)
         self._buffers = buffers
+        self.prefetch_distance = _PAGE
+        """In bytes."""
         self.staged: dict[Expr, Callable[[], Val]] = {}
         """Values that are at hand on the stack, with the means to read each."""
 
@@ -56,6 +59,17 @@ class MemoryEmitter(Emitter):
         near = f.cast("trunc", f.intrinsic("smin", f.intrinsic("smax", first, -lanes), buffer.size), I32)
         return f.compare("ult", f.binary("add", f.splat(near, lanes), const_vector(I32, range(lanes))), buffer.size)
 
+    def prefetch(self, buffer: Buffer, pointer: Val, distance: int) -> None:
+        if buffer.size * buffer.type.byte_size >= _LARGER_THAN_CACHE:
+            ahead = self.f.address(I8, pointer, distance)
+            self.f.call(VOID, "llvm.prefetch.p0", ahead, const(I32, 0), const(I32, 2), const(I32, 1))
+
+    def _look_ahead(self, buffer: Buffer, pointer: Val, scope: Scope) -> None:
+        """The processor's own prefetcher stops at each page, and while a row's later loops run."""
+        distance = self.prefetch_distance if self.scopes[-1] is scope else _PAGE // 4
+        for line in range(0, scope.lanes * buffer.type.byte_size, 64):
+            self.prefetch(buffer, pointer, distance + line)
+
     def _holds(self, buffer: Buffer, offset: Index) -> Val:
         return self.f.compare("ult", self.index(offset), min(buffer.size, offset.high + 1))
 
@@ -78,7 +92,9 @@ class MemoryEmitter(Emitter):
             first = self.first_lane(offset)
             if max(-offset.low, offset.high - buffer.size) > _NEAR:  # Even with no lane on, an unmapped page is slow.
                 first = f.select(f.compare("ult", f.binary("add", first, lanes), buffer.size + lanes), first, 0)
-            return f.load(vector(element, lanes), f.address(element, base, first), mask)
+            pointer = f.address(element, base, first)
+            self._look_ahead(buffer, pointer, scope)
+            return f.load(vector(element, lanes), pointer, mask)
         span = lanes << (abs(stride) - 1).bit_length()
         start = 0 if stride > 0 else span - 1
         first, spill = self.first_lane(offset - start), span - 1 - (lanes - 1) * abs(stride)
@@ -123,6 +139,8 @@ class MemoryEmitter(Emitter):
         else:
             at = self.first_lane(store.offset) if stride == 1 else self.index(store.offset)
         pointer = f.address(element, base, at)
+        if scope and stride == 1:
+            self._look_ahead(store.buffer, pointer, scope)
         if guard is None or guard.lanes:
             f.store(value, pointer, mask)
             return

@@ -46,6 +46,8 @@ def stage_tile(
             )
             for start in starts
         ]
+        for start in starts:  # The next block's.
+            emitter.prefetch(buffer, f.address(element, base, start), TILE * stride * load.type.byte_size)
         target = slot(rows.index, columns.index)
         for n, row in enumerate(transposed(f, square)):
             f.store(row, f.address(element, target, n * TILE))
@@ -57,4 +59,4 @@ def stage_tile(
         )
         return f.compare("ne", value, 0) if load.type == "pred" else value
 
-    emitter.staged[load] = read
+    emitter.staged[load], emitter.prefetch_distance = read, TILE * load.type.byte_size
