@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +13,16 @@ from xlabench.core import Array, Error, Literal, Shape, Value
 from xlabench.evaluator import bind_arguments
 from xlabench.interop import run_on_xla
 from xlabench.investigate.clock import machine, timed
-from xlabench.investigate.finding import Finding, Opening, Run, error_text, leaves, tolerance_for, worst_error
+from xlabench.investigate.finding import (
+    Finding,
+    Opening,
+    Run,
+    difference_text,
+    error_text,
+    leaves,
+    tolerance_for,
+    worst_error,
+)
 from xlabench.ir import Module, ModuleEditor
 from xlabench.passes import Defuser
 
@@ -46,6 +56,8 @@ class XlaCheck(Finding):
     def verdict(self) -> str:
         verb, side = ("agrees with", "within") if self.agrees else ("differs from", "beyond")
         error = f"an error of {error_text(self.error)}, {side} {error_text(self.tolerance)}"
+        if math.isinf(self.error):
+            error = difference_text(self.result, self.xla_result)
         return f"{self.run.module.name} {verb} XLA:CPU: {error}"
 
     def workbench(self) -> Opening:

@@ -11,7 +11,16 @@ from typing import Any, NamedTuple
 from xlabench.analysis.diff import Diff, diff
 from xlabench.core import Error, Literal
 from xlabench.evaluator import trace
-from xlabench.investigate.finding import Finding, Opening, Run, error_text, placed, tolerance_for, worst_error
+from xlabench.investigate.finding import (
+    Finding,
+    Opening,
+    Run,
+    difference_text,
+    error_text,
+    placed,
+    tolerance_for,
+    worst_error,
+)
 from xlabench.ir import Instruction, Module
 from xlabench.passes import Pass
 from xlabench.passes.pipeline import PassSpec, resolve, run_pass, stages
@@ -90,10 +99,10 @@ class Blame(Finding):
 
     @property
     def effect(self) -> str:
-        if self.problem:
+        if self.actual is None:
             return f"leaves a module that does not run: {self.problem}"
         if math.isinf(self.error):
-            return "changes the result outright: an integer, a zero, a NaN or an infinity differs"
+            return f"changes a value outright: {difference_text(self.actual, self.expected)}"
         return f"moves the result by {error_text(self.error)}, beyond the tolerance of {error_text(self.tolerance)}"
 
     def workbench(self) -> Opening:

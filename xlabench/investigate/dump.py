@@ -5,14 +5,14 @@ from __future__ import annotations
 import filecmp
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from xlabench.analysis.cost import Cost, cost
-from xlabench.analysis.diff import Diff, diff
+from xlabench.analysis.diff import Diff, Line, diff
 from xlabench.core import Displayable, Error, did_you_mean
 from xlabench.investigate.blame import Blame, Judge
 from xlabench.investigate.finding import Finding, Opening, Run, text_table
@@ -136,8 +136,6 @@ class Dump(Finding):
         for file in self._files[self.name]:
             pipeline, path = file["pipeline"] or "", self.folder / file[0]
             pass_name = file["after"] or file["first"] or "after_optimizations"
-            if pass_name == "pipeline-start":
-                pass_name = f"start of {pipeline}"
             name = f"{file['number'] or ''} {pass_name}".strip()
             if path.exists() and (file["packed"] or file["format"] == "hlo.pb" or _starts_as_hlo(path)):
                 steps.append(Step(name, pass_name, pipeline, path, path.stat().st_size, steps[-1] if steps else None))
@@ -225,11 +223,25 @@ def _starts_as_hlo(path: Path) -> bool:
         return False
 
 
+def _lines(step: Step) -> list[Line]:
+    """One for each instruction. Without metadata a diff sees no moves, so a removal and its one twin count as one."""
+    lines = [line for part in step.diff.computations for line in part.lines if line.kind != "moved-in"]
+    alike: dict[Hashable, list[Line]] = {}
+    for line in lines:
+        if line.kind in ("added", "removed") and (each := line.before or line.after) and each.opcode != "parameter":
+            alike.setdefault((each.opcode, each.shape.element_type, each.shape.dimensions), []).append(line)
+    moves = []
+    for group in alike.values():
+        gone, come = [x.before for x in group if x.before], [x.after for x in group if x.after]
+        if len(gone) == len(come) == 1 and come[0].body.name not in gone[0].module.bodies:
+            moves.append(Line("moved-out", gone[0], come[0], (f"moved to {come[0].body.name}",)))
+    return moves + lines
+
+
 def _earliest(steps: Sequence[Step], start: int, instruction: Instruction) -> tuple[int, Instruction]:
     """Follows an instruction back through renamings and moves."""
     while start:
-        lines = (line for part in steps[start].diff.computations for line in part.lines)
-        earlier = next(line.before for line in lines if line.after and line.after.path == instruction.path)
+        earlier = next(x.before for x in _lines(steps[start]) if x.after and x.after.path == instruction.path)
         if earlier is None:
             break
         start, instruction = start - 1, earlier
@@ -239,8 +251,7 @@ def _earliest(steps: Sequence[Step], start: int, instruction: Instruction) -> tu
 def _changes(steps: Sequence[Step], start: int, instruction: Instruction) -> Iterator[Change]:
     yield Change(steps[start], "added" if start else "present", instruction)
     for step in steps[start + 1 :]:
-        lines = (line for part in step.diff.computations for line in part.lines if line.kind != "moved-in")
-        line = next(line for line in lines if line.before and line.before.path == instruction.path)
+        line = next(x for x in _lines(step) if x.before and x.before.path == instruction.path)
         if line.after is None:
             yield Change(step, "removed", instruction)
             return

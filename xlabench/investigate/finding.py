@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import ml_dtypes
+import numpy as np
 
 from xlabench.core import Displayable, ElementType, Error, Literal, Value
 from xlabench.evaluator import Observer, RunOptions, check_runnable, execute
@@ -15,6 +16,7 @@ from xlabench.evaluator.distance import distance
 from xlabench.evaluator.inputs import random_arguments
 from xlabench.ir import Instruction, Module
 from xlabench.ir.printer import abridged
+from xlabench.ops.numeric import widen
 from xlabench.passes.retyping import types_in
 
 _LEAST_TOLERANCE = 1e-4
@@ -85,6 +87,22 @@ def worst_error(actual: Value, reference: Value) -> float:
         return 0 if a.shape == b.shape and (a == b).all() else math.inf
 
     return max(map(error, leaves(actual), leaves(reference)), default=0)
+
+
+def difference_text(actual: Literal, reference: Literal) -> str:
+    """Of two results whose worst error is infinite, an element that makes it so."""
+    for number, (a, b) in enumerate(zip(map(widen, actual.leaves()), map(widen, reference.leaves()))):
+        if math.isfinite(worst_error(a, b)):
+            continue
+        array = f"array {number} of the result" if reference.shape.is_tuple else "the result"
+        if a.shape != b.shape:
+            return f"{array} has the dimensions {list(a.shape)} in place of {list(b.shape)}"
+        differs = (a != b) & ~(np.isnan(a) & np.isnan(b))
+        special = differs & ~(np.isfinite(a) & np.isfinite(b))
+        index = np.argwhere(special if special.any() else differs)[0].tolist()
+        element = f"element {index} of " * bool(index)
+        return f"{element}{array} is {a[*index].item():.9g} in place of {b[*index].item():.9g}"
+    return "no element differs outright"
 
 
 def checked_tolerance(tolerance: object) -> float:

@@ -20,9 +20,9 @@ from xlabench.investigate.progress import Report, progress_line
 from xlabench.ir import Instruction, Module
 from xlabench.passes import LowerPrecision
 
-_SAME_TIME = 1.03
+_SAME_TIME, _SAME_PEAK = 1.03, 1.01
 _SAME_ERROR = 1e-6
-"""Times within that factor, and errors within this distance, decide no trade-off."""
+"""Times and peaks within those factors, and errors within this distance, decide no trade-off."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,10 +65,10 @@ class Point(Finding):
         """Whether it is better in error, time or memory, and worse in none."""
         if not (ours := self.figures) or not (theirs := other.figures):
             return False
-        no_worse = ours[0] <= theirs[0] + _SAME_ERROR and ours[1] <= theirs[1] and ours[2] <= theirs[2]
-        return no_worse and (
-            ours[0] + _SAME_ERROR < theirs[0] or ours[1] * _SAME_TIME < theirs[1] or ours[2] < theirs[2]
-        )
+        (error, time, peak), (their_error, their_time, their_peak) = ours, theirs
+        if error > their_error + _SAME_ERROR or time > their_time or peak > their_peak * _SAME_PEAK:
+            return False
+        return error + _SAME_ERROR < their_error or time * _SAME_TIME < their_time or peak * _SAME_PEAK < their_peak
 
     def workbench(self) -> Opening:
         passes = {} if self.passes is None else {"passes": self.passes}

@@ -26,7 +26,8 @@ class Call(NamedTuple):
         return f"%{self.instruction.name}" + ("" if self.iteration is None else f" (iteration {self.iteration})")
 
 
-class Operand(NamedTuple):
+@dataclass(frozen=True)
+class Operand:
     """What an instruction read for one element. Where it read many, this is the one at fault, if that is known."""
 
     instruction: Instruction

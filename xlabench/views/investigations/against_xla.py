@@ -14,7 +14,7 @@ def _xla_check(check: XlaCheck) -> Html:
     figures = [
         (f"xlabench on {check.backend}", repr(check.time)),
         (f"XLA:CPU of jax {check.version}", repr(check.xla_time)),
-        ("XLA's time over xlabench's", f"{check.speedup:.3g}"),
+        ("XLA's time over xlabench's", f"{check.speedup:.2f}×"),
     ]
     values = side_by_side_view(check.result, check.xla_result, ("xlabench", "XLA")).content
     return join(

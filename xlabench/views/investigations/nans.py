@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from xlabench.investigate.nans import Birth, Call, FirstNan
+from xlabench.ir import Instruction, Source
 from xlabench.views import units
 from xlabench.views.hlo import line_html, listing
 from xlabench.views.investigations.common import next_steps
@@ -15,16 +16,18 @@ from xlabench.views.page import render
 def _first_nan(nan: FirstNan) -> Html:
     cause: Content = None
     if nan.infinity:
-        title = heading(
-            ("The infinity behind it comes from ", link(nan.infinity.instruction)), source_label(nan.infinity.source)
+        cause = (
+            _title("The infinity behind it comes from", nan.infinity.instruction, nan.infinity.source),
+            _birth(nan.infinity),
         )
-        cause = title, _birth(nan.infinity)
     elif nan.cause:
-        title = heading(("The operand at fault is ", link(nan.cause)), source_label(nan.cause.source))
-        cause = title, listing(line_html(nan.cause))
-    verb = {"parameter": "comes in as ", "constant": "is written in "}.get(nan.instruction.opcode, "is made by ")
-    title = heading(("The first NaN ", verb, link(nan.instruction)), source_label(nan.source))
-    return join(title, _birth(nan), cause, next_steps())
+        cause = _title("The operand at fault is", nan.cause, nan.cause.source), listing(line_html(nan.cause))
+    verb = {"parameter": "comes in as", "constant": "is written in"}.get(nan.instruction.opcode, "is made by")
+    return join(_title(f"The first NaN {verb}", nan.instruction, nan.source), _birth(nan), cause, next_steps())
+
+
+def _title(words: str, instruction: Instruction, source: Source | None) -> Html:
+    return heading((words, " ", link(instruction), source_label(source)))
 
 
 @render.register

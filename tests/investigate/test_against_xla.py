@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+import xlabench as xb
+from tests.investigate.programs import LARGE, softplus_of_large
+from tests.investigate.test_first_nan import program
+from xlabench.interop import xla_run
+
+pytest.importorskip("jax")
+
+
+def test_tuples_layouts_and_bitcasts_agree():
+    module = program(
+        """p = (bf16[2,3,4]{0,2,1}, s64[]) parameter(0)
+        x = bf16[2,3,4]{0,2,1} get-tuple-element(p), index=0
+        n = s64[] get-tuple-element(p), index=1
+        y = bf16[2,6,2]{1,0,2} bitcast(x)
+        inner = (s64[]) tuple(n)
+        ROOT t = (bf16[2,6,2]{1,0,2}, (s64[])) tuple(y, inner)"""
+    )
+    check = xb.check_against_xla(module, seconds=0.01)
+    assert check.agrees and check.result == check.xla_result
+    assert len(check.xla_time.samples) >= 3
+
+
+def test_an_unsafe_rewrite_by_xla_shows():
+    check = xb.check_against_xla(softplus_of_large, LARGE, seconds=0.01)
+    assert not check.agrees
+    assert (np.asarray(check.result)[3], np.asarray(check.xla_result)[3]) == (np.inf, 101)
+    assert "differs from XLA" in xb.views.html(check)
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("import os; os.kill(os.getpid(), 9)", "crashed"),
+        ("exit('no such op')", "no such op"),
+        ("import time; time.sleep(60)", "timeout"),
+    ],
+)
+def test_the_end_of_the_child_is_an_error(script, message, tmp_path, monkeypatch):
+    (tmp_path / "child.py").write_text(script)
+    monkeypatch.setattr(xla_run, "__file__", str(tmp_path / "child.py"))
+    with pytest.raises(xb.Error, match=message):
+        xb.check_against_xla(softplus_of_large, timeout=0.1 if message == "timeout" else 60)
