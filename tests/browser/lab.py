@@ -50,12 +50,15 @@ class Lab:
         )
 
     def open(self, name, notebook):
-        """Show a notebook in place of the last one."""
-        self.page.evaluate("[...jupyterapp.shell.widgets('main')].forEach((widget) => widget.dispose())")
+        """In a new tab, with a new kernel."""
         nbformat.write(notebook, self.folder / name)
         self.command("docmanager:open", path=name, kernel={"name": "python3"})
         self.page.wait_for_function(
-            "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel?.connectionStatus === 'connected'"
+            """(name) => {
+                const session = jupyterapp.shell.currentWidget?.sessionContext?.session;
+                return session?.path === name && session.kernel?.connectionStatus === 'connected';
+            }""",
+            arg=name,
         )
 
     def run(self, name, *cells):
@@ -68,7 +71,7 @@ class Lab:
         self.page.wait_for_selector("#jupyterlab-splash", state="detached")
 
     def panel(self, number=0):
-        panel = self.page.locator(".xb-panel.live").nth(number)
+        panel = self.page.locator(".xb-panel.live:visible").nth(number)
         panel.scroll_into_view_if_needed()
         return panel
 

@@ -53,7 +53,6 @@ def test_the_tour_runs_and_a_pass_changes_its_hlo(lab):
             cell.outputs, cell.execution_count = [], None
     lab.open("tour.ipynb", tour)
     lab.command("notebook:run-all-cells")
-    expect(lab.page.locator("[data-mime-type='application/vnd.jupyter.stderr']")).to_have_count(0)
     panel = lab.page.locator(".xb-panel.live:has(.xb-strip)").first
     fusions = panel.locator(".xb-view .xb-line:not(.removed) > b", has_text="fusion")
     expect(fusions).not_to_have_count(0)
@@ -63,6 +62,7 @@ def test_the_tour_runs_and_a_pass_changes_its_hlo(lab):
     expect(figure(panel, "peak_bytes")).to_contain_text("▲")
     settle(panel)
     expect(figure(panel, "time")).to_contain_text("±")
+    expect(lab.page.locator("[data-mime-type='application/vnd.jupyter.stderr']")).to_have_count(0)
 
 
 def test_the_controls_and_each_tab(lab):

@@ -1,9 +1,12 @@
 """What must hold for every display."""
 
+import re
 from html.parser import HTMLParser
 
-TAGS = set(
-    ["b", "body", "br", "button", "circle", "code", "del", "details", "dfn", "div", "em", "g", "head", "html", "i", "image", "input", "ins", "label", "li", "mark", "meta", "ol", "option", "path", "pattern", "polyline", "pre", "q", "rect", "select", "small", "span", "style", "summary", "svg", "table", "tbody", "td", "text", "th", "thead", "title", "tr", "tspan", "var"]
+TAGS = re.compile(
+    "b|body|br|button|circle|code|del|details|dfn|div|em|g|head|html|i|image|input|ins|label|li|mark|meta|ol|option|"
+    "path|pattern|polyline|pre|q|rect|select|small|span|style|summary|svg|table|tbody|td|text|th|thead|title|tr|tspan|"
+    "var"
 )
 ATTACK = "<script>alert(1)</script>\"'><img src=x onerror=alert(1)>&amp;$x^{$\\N\n"
 
@@ -20,7 +23,7 @@ class Page(HTMLParser):
         self.text = " ".join("".join(self._words).split())
 
     def handle_starttag(self, tag, attributes):
-        assert tag in TAGS
+        assert TAGS.fullmatch(tag)
         for name, value in attributes:
             assert not name.startswith("on")
             assert name not in ("src", "href") or value.startswith("data:image/png;base64,")

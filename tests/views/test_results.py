@@ -1,5 +1,6 @@
 """Memory plans, profiles and the other results."""
 
+import itertools
 import json
 import re
 
@@ -40,7 +41,7 @@ def test_buffers_are_drawn_apart_and_the_peak_is_their_sum():
     for step, live in enumerate(memory.timeline):
         spans = sorted((box.y0, box.y1) for box in boxes if box.x0 <= step < box.x1)
         assert sum(high - low for low, high in spans) == live
-        assert all(a[1] <= b[0] for a, b in zip(spans, spans[1:]))
+        assert all(a[1] <= b[0] for a, b in itertools.pairwise(spans))
     page = shown(memory)
     assert f"peak {bytes_text(memory.peak_bytes)}" in page.text
     assert all(buffer.instruction.path in page.values("data-i", "xb-link") for buffer in memory.at_peak)

@@ -58,7 +58,7 @@ class Presets:
         default = Layout.default(shape.rank)
         named = {str(layout): order for order in IMAGE_ORDERS if (layout := self.image_layout(shape, order))}
         named.setdefault(str(default), "row-major")
-        named.setdefault(str(Layout(range(shape.rank))), "column-major")
+        named.setdefault(str(Layout(default.major_to_minor)), "column-major")
         for order in itertools.permutations(default.minor_to_major) if shape.rank == 3 else ():
             named.setdefault(str(Layout(order)), "")
         named[str(replace(default, tiles=((8, 128)[-shape.rank :],)))] = "tiled"

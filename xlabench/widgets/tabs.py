@@ -183,7 +183,7 @@ def _layout(scene: Scene) -> Content:
     backend = "evaluator" if scene.shown.state.backend.startswith("gpu") else scene.shown.state.backend
     arguments, result = experiments.arguments(), experiments.result(module, backend)
     parameters = zip(module.entry.parameters, module.signature.parameters)
-    arrays = [(each.name, shape, arguments, [number]) for number, (each, shape) in enumerate(parameters)]
+    arrays: list[tuple[str, Shape, Task[Any], list[int]]] = [(each.name, shape, arguments, [number]) for number, (each, shape) in enumerate(parameters)]
     arrays.append(("result", module.signature.result, result, []))
     arrays.sort(key=lambda array: (array[1] == array[1].with_default_layout(), array[1].rank < 2))
     folds = [

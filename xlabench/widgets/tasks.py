@@ -7,7 +7,7 @@ import sys
 import threading
 import traceback
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -33,7 +33,7 @@ class Kind:
 @dataclass(frozen=True, eq=False)
 class Task(Generic[T]):
     kind: Kind
-    key: Hashable
+    key: object
     label: str
     compute: Callable[[], T]
 
@@ -55,7 +55,7 @@ class Store:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._outcomes: dict[Kind, OrderedDict[Hashable, Outcome]] = defaultdict(OrderedDict)
+        self._outcomes: dict[Kind, OrderedDict[object, Outcome]] = defaultdict(OrderedDict)
 
     def peek(self, task: Task[Any]) -> Outcome | None:
         with self._lock:
