@@ -90,7 +90,7 @@ def test_the_controls_and_each_tab(lab):
     expect(figure(panel, "kernels").locator(".xb-value")).to_have_text("1")
 
     view.locator(".xb-line > b", has_text="tanh").click()
-    expect(inspector).to_contain_text("From tanh.1 at cell:")
+    expect(inspector).to_contain_text("at cell:4. Used by multiply")
     for tab in ("Graph", "Memory", "Timings"):
         expect(visit(panel, tab).locator("svg .on").first).to_be_visible()
     with lab.page.expect_download() as download:
@@ -137,10 +137,12 @@ bench.update(tab="memory");
 def test_a_saved_notebook_has_a_picture_where_no_kernel_runs(lab):
     lab.run("saved.ipynb", SMALL, 'xb.LayoutExplorer("f32[2,3]")')
     lab.panel(1)
+    pictures = lab.page.locator(".xb-panel.still:visible")
+    expect(pictures).to_have_count(0)
     lab.command("docmanager:save")
-    saved = nbformat.read(lab.folder / "saved.ipynb", as_version=4)
-    viewer = lab.page.context.browser.new_page(java_script_enabled=False)
-    viewer.set_content("".join(cell.outputs[0].data["text/html"] for cell in saved.cells[:2]))
-    for words in ("Peak memory", "algsimp", "tanh", "Logical array"):
-        expect(viewer.get_by_text(words).first).to_be_visible()
-    viewer.close()
+    lab.open("reopened.ipynb", nbformat.read(lab.folder / "saved.ipynb", as_version=4))
+    expect(pictures).to_have_count(2)
+    for words in ("Peak memory", "algsimp", "tanh("):
+        expect(pictures.first).to_contain_text(words)
+    expect(pictures.last).to_contain_text("Logical array")
+    lab.errors[:] = [error for error in lab.errors if "widget model not found" not in error]

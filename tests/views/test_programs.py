@@ -38,7 +38,7 @@ def test_a_module_reads_as_its_text_with_explanations_and_source_lines():
     assert "model.py:12" in page.text
     assert xb.parse(SMALL)["total"].node.op.attributes["dimensions"].doc in page.values("title")
     folds = [found for tag, found in page.elements if tag == "details"]
-    assert ["open" in found for found in folds] == [True, False, True]  # The entry, its metadata, the reducer.
+    assert ["open" in found for found in folds] == [True, False, False]  # The entry, its metadata, the reducer.
     assert [tag for tag, _ in page.elements].count("mark") == 1
 
 

@@ -89,7 +89,7 @@ def test_the_other_results_say_what_their_text_does():
 
 
 def test_a_gpu_report_is_labelled_as_an_estimate():
-    text = shown(gpu.report(program, "H100")).text
+    text = shown(gpu.estimate(program, "H100")).text
     assert "estimate for the H100" in text and "estimated time" in text and "median" not in text
 
 

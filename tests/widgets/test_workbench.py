@@ -190,7 +190,7 @@ def test_without_a_gpu_times_are_estimates(open_bench, monkeypatch):
     bench = open_bench(activation)
     click(bench.wait(PATIENCE), "set", "target", "gpu")
     assert bench.state.backend == "gpu" and bench.state.rows["layout-assignment"].target == "gpu"
-    assert bench.update(card="T4").figures["time"] == (gpu.report(bench.module, "T4").seconds, "T4")
+    assert bench.update(card="T4").figures["time"] == (gpu.estimate(bench.module, "T4").seconds, "T4")
     assert "T4 estimate baseline was measured" in region(bench, "strip").text
     assert "There is no driver." in region(bench.update(tab="timings"), "view").text
     assert "on the evaluator" in region(bench.update(tab="values"), "view").text

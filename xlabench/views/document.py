@@ -45,7 +45,7 @@ def report(module: Module, passes: Iterable[PassSpec] | None = None, target: str
         "Graph": lambda: graph_html(around, by_kind),
         "Memory": lambda: memory_html(backends.memory(final, target)),
         "Cost": lambda: cost_html(cost(final)),
-        **({"GPU time, an estimate": lambda: estimate_html(gpu.report(final))} if target == "gpu" else {}),
+        **({"GPU time, an estimate": lambda: estimate_html(gpu.estimate(final))} if target == "gpu" else {}),
         "Layouts": lambda: _signature(final),
         "What the passes changed": lambda: diff_html(diff(module, final), None, _LISTING_BYTES),
         "HLO as given": lambda: bodies_html(module, entry_first(module), None, _LISTING_BYTES),

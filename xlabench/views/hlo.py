@@ -140,14 +140,21 @@ def bodies_html(module: Module, bodies: Sequence[Body], selected: str | None = N
         if budget < 5000:
             break
         share = budget if len(bodies) == 1 else budget * 3 // 4
-        folds[body.name] = _body_html(module, body, selected, share, all_open or body is bodies[0])
+        folds[body.name] = _body_html(
+            module, body, selected, share, body is bodies[0] or (all_open and not body.binary_op)
+        )
         budget -= byte_length(folds[body.name])
     shown = [folds[body.name] for body in bodies if body.name in folds]
     return listing(shown, left_out(len(bodies) - len(shown), "computation", "str(module) gives all of the text."))
 
 
 def entry_first(module: Module) -> list[Body]:
-    return sorted(module.bodies.values(), key=lambda body: body.name != module.entry_name)
+    """Then what the entry calls, and so on outwards; then what nothing calls."""
+    order, seen = [module.entry_body], {module.entry_name}
+    for body in order:
+        order += [module.bodies[name] for name in body.callees if name not in seen]
+        seen.update(body.callees)
+    return order + [body for name, body in module.bodies.items() if name not in seen]
 
 
 def module_heading(module: Module) -> Html:

@@ -35,7 +35,7 @@ def head_html(scene: Scene, lines: str) -> Html:
         setting("backend"),
         setting("card") if state.backend.startswith("gpu") else None,
         setting("precision") if scene.stages.given is None else None,
-        tag("details.xb-copy", tag("summary", "Copy as code"), copy),
+        None if scene.is_picture else tag("details.xb-copy", tag("summary", "Copy as code"), copy),
     )
 
 
@@ -147,7 +147,7 @@ def controls_html(scene: Scene, presets: Presets) -> Html:
     if scene.stages.given is not None:
         return join(tag("div.xb-section", tag("b", "Stages")), stages)
     absent = {kind.name: kind.name for kind in available_passes() if kind.name not in state.rows}
-    add = select("add", "", {"": "add a pass…"} | absent, "", "Add a pass") if absent else None
+    add = select("add", "", {"": "add a pass…"} | absent, "", "Add a pass") if absent and not scene.is_picture else None
     return join(
         tag("div.xb-section", tag("b", "Passes"), " ", add),
         stages,

@@ -69,7 +69,7 @@ class Experiments:
         return Task(_CHECK, "gpu", "Looking for a GPU", gpu.why_no_gpu)
 
     def estimate(self, module: Module, card: str) -> Task[gpu.Report]:
-        return Task(_ESTIMATE, (module, card), "Generating CUDA", lambda: gpu.report(module, card))
+        return Task(_ESTIMATE, (module, card), "Generating CUDA", lambda: gpu.estimate(module, card))
 
     def resources(self, report: gpu.Report) -> Task[Mapping[str, Resources] | None]:
         return Task(_RESOURCES, (report.module, report.card), "Compiling with NVRTC", report.resources)
@@ -174,14 +174,20 @@ def _errors(
     module: Module, samples: Mapping[str, Array], original: Module, reference: Mapping[str, Array]
 ) -> dict[str, float]:
     """An instruction stands for the nearest in value of those it came from that have its opcode and dimensions."""
-    found: dict[str, list[float]] = defaultdict(list)
-    originals = {each.path: each.node for computation in original.computations for each in computation.instructions}
+    sampled = [
+        each for computation in original.computations for each in computation.instructions if each.path in reference
+    ]
+    originals: dict[str, list[Instruction]] = defaultdict(list)
+    for was in sampled:
+        originals[was.path].append(was)
+        originals[was.name].append(was)  # What moved into a fusion unchanged is known only by its name.
     instructions = [each for computation in module.computations for each in computation.instructions]
-    for each in instructions:
-        for path in each.node.origin.originals if each.node.origin else [each.path]:
-            was = originals[path] if path in reference and each.path in samples else None
-            if was and was.shape.dimensions == each.shape.dimensions and each.opcode in (was.opcode, "fusion"):
-                found[each.path].append(distance([samples[each.path]], [reference[path]]).error)
+    found: dict[str, list[float]] = defaultdict(list)
+    for each in (each for each in instructions if each.path in samples):
+        keys = each.node.origin.originals if each.node.origin else [each.path if each.path in reference else each.name]
+        for was in (was for key in keys for was in originals[key]):
+            if (was.opcode, was.shape.dimensions) == (each.opcode, each.shape.dimensions):
+                found[each.path].append(distance([samples[each.path]], [reference[was.path]]).error)
     errors = {path: min(candidates) for path, candidates in found.items()}
     for each in instructions:
         if each.opcode in ("convert", "copy") and each.path not in errors and each.operands[0].path in errors:

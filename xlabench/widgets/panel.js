@@ -39,6 +39,15 @@ function reveal(element, root) {
   }
 }
 
+// The output before a widget's own is its static picture.
+function hidePicture(el) {
+  let around = el;
+  for (let i = 0; i < 6 && around.parentElement; i++, around = around.parentElement) {
+    const before = around.previousElementSibling;
+    if (before?.querySelector(".xb-panel.still")) return void (before.style.display = "none");
+  }
+}
+
 function download({ name, text }) {
   const link = Object.assign(document.createElement("a"), { download: name, href: URL.createObjectURL(new Blob([text])) });
   link.click();
@@ -56,6 +65,7 @@ function render({ model, el }) {
     if (file && wantsFile) download(file);
     wantsFile &&= !file;
     if (page && !el.firstChild) el.innerHTML = page;
+    hidePicture(el);
     for (const [name, html] of Object.entries(regions ?? {})) {
       const [region, template] = [el.querySelector(`[data-region=${name}]`), document.createElement("template")];
       template.innerHTML = html;

@@ -10,6 +10,7 @@ from importlib import resources
 from typing import Any
 
 import anywidget
+from IPython.display import publish_display_data
 
 from xlabench.views.markup import Content, Html, tag
 from xlabench.views.page import standalone, style_sheet
@@ -79,3 +80,13 @@ class Panel(anywidget.AnyWidget):
         picture = self._page(self._picture(), "still")
         data, metadata = super()._repr_mimebundle_(**keywords) or ({}, {})
         return data | {"text/html": picture}, metadata
+
+    def _ipython_display_(self) -> None:
+        """The picture as an output of its own, which the live widget hides.
+
+        In one output with the widget, JupyterLab would show only "model not found" once the kernel is gone.
+        """
+        data, _ = self._repr_mimebundle_()
+        picture = {kind: data.pop(kind) for kind in ("text/plain", "text/html")}
+        for output in (picture, data):
+            publish_display_data(output)

@@ -39,6 +39,8 @@ class Scene:
     experiments: Experiments
     store: Store
     may_run_heavy: bool = False
+    is_picture: bool = False
+    """Whether it is for a saved notebook, where nothing can be clicked."""
     is_static: bool = False
     """Whether to leave out all background work, finished or not, so that the drawing is the same each time."""
     wanted: list[Task[Any]] = field(default_factory=list)

@@ -128,9 +128,9 @@ class Session:
         with self._changed:
             return self._changed.wait_for(is_done, timeout)
 
-    def scene(self, *, is_static: bool = False) -> Scene:
+    def scene(self) -> Scene:
         parts = self.stages, self.experiments, self._store
-        return Scene(self.state, self.shown, self.baseline or self.shown, *parts, self._may_run_heavy, is_static)
+        return Scene(self.state, self.shown, self.baseline or self.shown, *parts, self._may_run_heavy)
 
     @property
     def code(self) -> str:

@@ -83,7 +83,7 @@ def _hlo(scene: Scene) -> Content:
 
     def text() -> Html:
         return bodies_html(
-            module, entry_first(module), scene.selected_path, BUDGET // 8 if scene.is_static else BUDGET * 2 // 3
+            module, entry_first(module), scene.selected_path, BUDGET // 10 if scene.is_picture else BUDGET * 2 // 3
         )
 
     labels = {"none": "Text", "stage": "Diff of this stage", "baseline": "from baseline", "original": "from original"}
@@ -183,7 +183,9 @@ def _layout(scene: Scene) -> Content:
     backend = "evaluator" if scene.shown.state.backend.startswith("gpu") else scene.shown.state.backend
     arguments, result = experiments.arguments(), experiments.result(module, backend)
     parameters = zip(module.entry.parameters, module.signature.parameters)
-    arrays: list[tuple[str, Shape, Task[Any], list[int]]] = [(each.name, shape, arguments, [number]) for number, (each, shape) in enumerate(parameters)]
+    arrays: list[tuple[str, Shape, Task[Any], list[int]]] = [
+        (each.name, shape, arguments, [number]) for number, (each, shape) in enumerate(parameters)
+    ]
     arrays.append(("result", module.signature.result, result, []))
     arrays.sort(key=lambda array: (array[1] == array[1].with_default_layout(), array[1].rank < 2))
     folds = [
@@ -254,11 +256,12 @@ def inspector_html(scene: Scene) -> Html:
     state, selected = scene.state, scene.selected
     if not state.selected and not state.search:
         return Html()
-    found = search(scene.module, state.search)
+    found, kernel = search(scene.module, state.search), kernel_of(selected)
     matches = note(units.count(len(found), "match", "matches"), ": " * bool(found), links(found, 12))
     absent = note(f"This stage has no {state.selected}, and nothing made from it.") if state.selected else None
     return join(
         tag("div.xb-corner", button("×", "select", hint="Clear the selection")),
         matches if state.search and len(found) != 1 else None,
         why_html(why(scene.module, selected)) if selected else absent,
+        note("It runs inside ", link(kernel), ".") if kernel and kernel != scene.selected_path else None,
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from IPython import get_ipython
@@ -158,7 +159,8 @@ class Workbench(Panel):
         is_small = original.instruction_count <= _QUICK_INSTRUCTIONS
         cost = scene.store.outcome(scene.experiments.cost(original)).value if is_small else None
         is_quick = cost and cost.flops <= _QUICK_FLOPS and not cost.uncounted_loops
-        return session.draw(session.scene(is_static=not (is_quick and session.wait(_QUICK_SECONDS))))
+        is_complete = is_quick and session.wait(_QUICK_SECONDS)
+        return session.draw(replace(session.scene(), is_picture=True, is_static=not is_complete))
 
     def __repr__(self) -> str:
         state, names = self.state, self._session.stages.names(self.state)

@@ -12,9 +12,7 @@ from xlabench.backends.gpu.executable import GpuExecutable
 from xlabench.backends.gpu.planning import plan_module
 from xlabench.ir import Module
 
-__all__ = ["CARDS", "DEFAULT_CARD", "Report", "compile_module", "estimate", "plan_module", "report", "why_no_gpu"]
-
-report = estimate
+__all__ = ["CARDS", "DEFAULT_CARD", "Report", "compile_module", "estimate", "plan_module", "why_no_gpu"]
 
 
 def compile_module(
