@@ -107,6 +107,21 @@ def test_a_fault_inside_a_loop_comes_out_of_it():
     assert "model.py" not in str(small)
 
 
+def test_the_predicate_meets_no_endless_loop():
+    endless = []
+
+    def has_a_loop(module):
+        try:
+            xb.first_nan(module, max_loop_iterations=100)
+        except xb.Error as error:
+            endless.append(error)
+        return " while(" in str(module) and " rsqrt(" in str(module)
+
+    module = program(THROUGH_A_LOOP, LOOP)
+    assert xb.shrink(module, has_a_loop).instruction_count < module.instruction_count
+    assert not endless
+
+
 def test_shrink_needs_a_failure():
     with pytest.raises(xb.Error, match="not true"):
         xb.shrink(standardize, lambda m: False)

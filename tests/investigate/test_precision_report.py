@@ -94,7 +94,10 @@ def test_a_program_that_is_narrow_already():
 
 def test_bits_are_read_in_their_own_type():
     module = program(
-        "x = f32[4] parameter(0)\n i = s32[4] bitcast-convert(x)\n y = f32[4] bitcast-convert(i)\n ROOT z = f32[4] add(y, y)"
+        """x = f32[4] parameter(0)
+        i = s32[4] bitcast-convert(x)
+        y = f32[4] bitcast-convert(i)
+        ROOT z = f32[4] add(y, y)"""
     )
     x = np.array([0.1, 0.2, 0.3, 0.4], "f4")
     assert np.array_equal(xb.precision(module, x).reference, 2 * x)

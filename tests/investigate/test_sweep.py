@@ -33,8 +33,13 @@ def test_a_grid_with_a_failing_point():
     assert wide.error < 1e-4 < narrow.error
     assert wide.peak_bytes == xb.memory(xb.optimize(standardize)).peak_bytes
     assert sweep.rows[1] | {"best": 0, "seconds": 0} == {
-        "passes": "all", "dtype": "bf16", "error": narrow.error, "seconds": 0,
-        "peak_bytes": narrow.peak_bytes, "best": 0, "problem": None,
+        "passes": "all",
+        "dtype": "bf16",
+        "error": narrow.error,
+        "seconds": 0,
+        "peak_bytes": narrow.peak_bytes,
+        "best": 0,
+        "problem": None,
     }
 
 

@@ -9,13 +9,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from xlabench.analysis.trip_count import trip_count
 from xlabench.core import Error, Literal, Shape
+from xlabench.investigate.finding import Run
 from xlabench.investigate.surgery import as_parameters, with_entry
 from xlabench.ir import Module, Node, verify
 from xlabench.ir.graph import Namer, post_order
 from xlabench.ir.provenance import FrameTables
 from xlabench.passes import CallInliner, ConditionalSimplifier, Defuser, TupleSimplifier, WhileLoopSimplifier
 
+_UNKNOWN_TRIPS, _SPARE_TRIPS = 1000, 16
 _FLATTENERS = (CallInliner(), Defuser(), TupleSimplifier(), WhileLoopSimplifier(), ConditionalSimplifier())
 
 
@@ -43,10 +46,31 @@ def _size(module: Module) -> tuple[int, int]:
     return module.instruction_count, sum(len(n.operands) for body in module.bodies.values() for n in body.nodes)
 
 
+def _trip_counts(module: Module) -> list[int | None]:
+    bodies = module.bodies
+    return [trip_count(node, body, bodies) for body in bodies.values() for node in body.nodes if node.opcode == "while"]
+
+
+def _overruns(module: Module, limit: int) -> bool:
+    """A cut can make a loop endless, and the predicate would then never return."""
+    if all(trips is not None and trips <= limit for trips in _trip_counts(module)):
+        return False
+    try:
+        Run.of(module, (), {"max_loop_iterations": limit}).result()
+    except Error as error:
+        return "max_loop_iterations" in str(error)
+    return False
+
+
 class _Shrinker:
     def __init__(self, module: Module, predicate: Callable[[Module], object]) -> None:
         self.best, self._predicate = module, predicate
         self._tried: set[int] = set()
+        limit = max(
+            [_UNKNOWN_TRIPS if trips is None else trips + _SPARE_TRIPS for trips in _trip_counts(module)], default=0
+        )
+        # Where the original's loops do not end either, that may be the very fault.
+        self._trip_limit = None if _overruns(module, limit) else limit
 
     def attempt(self, change: Callable[[Module], Module], *, smaller: bool = True) -> bool:
         with contextlib.suppress(Error):
@@ -55,6 +79,8 @@ class _Shrinker:
                 return False
             self._tried.add(key)
             verify(candidate)
+            if self._trip_limit is not None and _overruns(candidate, self._trip_limit):
+                return False
             with contextlib.suppress(Exception):
                 if self._predicate(candidate):
                     self.best = candidate
