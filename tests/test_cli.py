@@ -78,19 +78,19 @@ def test_the_seed_chooses_the_arguments(xlabench):
 def test_run_fails_on_a_mismatch_and_shows_the_element(xlabench):
     np.savez("in.npz", [1, 100, 3])
     printed = xlabench("run", "a.hlo", "--inputs=in.npz", UNSAFE, status=1)
-    assert "1 of 3 elements differ; at [1] got 100.0, expected inf" in printed
+    assert "the worst is at [1]: got 100.0, expected inf" in printed
 
 
-def test_tolerances_follow_the_size_of_the_values(xlabench):
-    np.savez("in.npz", [1e-9, 2e-9, 3e-9])  # exp rounds these to 1.
+def test_the_tolerance_is_relative_and_can_be_set(xlabench):
+    np.savez("in.npz", [1e-6, 2e-6, 3e-6])  # exp keeps only a few bits of these.
     xlabench("run", "a.hlo", "--inputs=in.npz", UNSAFE, status=1)
-    xlabench("run", "a.hlo", "--inputs=in.npz", UNSAFE, "--atol=1e-8")
+    xlabench("run", "a.hlo", "--inputs=in.npz", UNSAFE, "--tolerance=0.2")
 
 
 def test_tuples_and_narrow_types_go_through_files(xlabench, folder):
     (folder / "t.hlo").write_text("ENTRY e { ROOT p = (bf16[2], (s4[], pred[0])) parameter(0) }")
     np.savez("in.npz", **{"p.0": np.array([1.5, np.nan], ml_dtypes.bfloat16), "p.1.0": -3, "p.1.1": []})
-    assert "result{1,0} s4[]: equal" in xlabench("run", "t.hlo", "--inputs=in.npz", "-o", "out.npz")
+    assert "result{1,0} s4[]: error 0" in xlabench("run", "t.hlo", "--inputs=in.npz", "-o", "out.npz")
     np.testing.assert_equal(list(np.load("out.npz").values()), [np.array([1.5, np.nan]), -3, np.zeros(0, bool)])
 
 
@@ -113,6 +113,7 @@ def test_report_writes_one_page(xlabench, folder):
         ("run a.hlo --inputs=objects.npz", "not an .npz file of numbers"),
         ("run a.hlo --inputs=misnamed.npz", "has the arrays (z), but round_trip takes (x)"),
         ("run a.hlo --inputs=short.npz", "argument 0 (x): expected f32[3]"),
+        ("run a.hlo --tolerance=-1", "a tolerance is"),
         ("run endless.hlo --max-loop-iterations=5", "iterations"),
         ("lab bad.hlo --no-launch", "bad.hlo:2:"),
         ("lab --dir=a.hlo --no-launch", "a.hlo: File exists"),

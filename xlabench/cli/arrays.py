@@ -20,7 +20,7 @@ def read_arguments(module: "xb.Module", file: str) -> list[Value]:
             remaining = (arrays[key] for key in keys)
             return [_nested(each.shape, remaining) for each in parameters]
     raise xb.Error(
-        f"{file} has the arrays {_listed(list(arrays))}, but {module.name} takes {_listed(names)}; "
+        f"{file} has the arrays ({listed(list(arrays))}), but {module.name} takes ({listed(names)}); "
         "save them under those names, or in order with np.savez(file, *arrays)"
     )
 
@@ -55,5 +55,5 @@ def _portable(array: Array) -> Array:
     return array.astype(np.float32 if element_type.is_float else np.int8)
 
 
-def _listed(names: Sequence[str]) -> str:
-    return f"({', '.join(names[:12])}{', ...' * (len(names) > 12)})"
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:12]) + ", ..." * (len(names) > 12)
