@@ -107,6 +107,12 @@ def test_a_fault_inside_a_loop_comes_out_of_it():
     assert "model.py" not in str(small)
 
 
+def test_a_fault_that_needs_one_iteration_of_a_loop():
+    x = np.array([1, 4, 0], "f4")
+    small = xb.shrink(program(THROUGH_A_LOOP, LOOP), lambda m: (nan := xb.first_nan(m, x)) and nan.infinity)
+    assert len(small.computations) == 1 and small.instruction_count < 10
+
+
 def test_the_predicate_meets_no_endless_loop():
     endless = []
 

@@ -15,7 +15,6 @@ from xlabench.evaluator import Observer, RunOptions, check_runnable, execute
 from xlabench.evaluator.distance import distance
 from xlabench.evaluator.inputs import random_arguments
 from xlabench.ir import Instruction, Module
-from xlabench.ir.printer import abridged
 from xlabench.ops.numeric import widen
 from xlabench.passes.retyping import types_in
 
@@ -133,6 +132,7 @@ def placed(instruction: Instruction) -> str:
 
 
 def text_table(rows: Sequence[Sequence[object]], max_lines: int = 60) -> str:
-    cells = [[str(cell) for cell in row] for row in rows]
+    cells = [[str(cell) for cell in row] for row in rows[:max_lines]]
     widths = [max(map(len, column)) for column in zip(*cells)]
-    return abridged("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells), max_lines)
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    return "\n".join(lines + [f"... {len(rows) - max_lines:,} more"] * (len(rows) > max_lines))

@@ -13,12 +13,15 @@ from xlabench.analysis.trip_count import trip_count
 from xlabench.core import Error, Literal, Shape
 from xlabench.investigate.finding import Run
 from xlabench.investigate.surgery import as_parameters, with_entry
-from xlabench.ir import Module, Node, verify
+from xlabench.ir import Module, ModuleEditor, Node, verify
 from xlabench.ir.graph import Namer, post_order
 from xlabench.ir.provenance import FrameTables
 from xlabench.passes import CallInliner, ConditionalSimplifier, Defuser, TupleSimplifier, WhileLoopSimplifier
+from xlabench.passes.loops import counted_loops
+from xlabench.passes.while_unroller import unroll
 
 _UNKNOWN_TRIPS, _SPARE_TRIPS = 1000, 16
+_MOST_UNROLLED = 2000
 _FLATTENERS = (CallInliner(), Defuser(), TupleSimplifier(), WhileLoopSimplifier(), ConditionalSimplifier())
 
 
@@ -34,9 +37,10 @@ def shrink(module: Module, predicate: Callable[[Module], object]) -> Module:
     if not predicate(module):
         raise Error(f"the predicate is not true of {module.name} itself, so there is no failure to keep")
     shrinker = _Shrinker(module, predicate)
-    size = None
-    while size != (size := _size(shrinker.best)):
-        shrinker.round()
+    rolled = shrinker.settle()
+    # What a loop carries from one iteration to the next can only be cut once the loop is written out.
+    if shrinker.attempt(_unrolled, smaller=False):
+        shrinker.best = min(rolled, shrinker.settle(), key=_size)
     shrinker.attempt(_without_metadata, smaller=False)
     return shrinker.best
 
@@ -87,7 +91,13 @@ class _Shrinker:
                     return True
         return False
 
-    def round(self) -> None:
+    def settle(self) -> Module:
+        size = None
+        while size != (size := _size(self.best)):
+            self._round()
+        return self.best
+
+    def _round(self) -> None:
         for step in _FLATTENERS:
             self.attempt(step)
         self._halve(self.best.entry_name)
@@ -138,9 +148,9 @@ def _cut(name: str, gone: Collection[str], new_inputs: bool, new_outputs: bool, 
             _add_ones(nodes, namer, node.name, node.shape)
     root = names[body.root]
     if new_outputs:
-        stayed = [
-            n for n in nodes.values() if n.name in body.by_name and n.name not in gone and n.opcode != "parameter"
-        ]
+        # A root tuple is built afresh, or it would hold on to the stand-in of each removed result.
+        left = {*gone, *[body.root] * (body[body.root].opcode == "tuple")}
+        stayed = [nodes[node.name] for node in body.nodes if node.name not in left and node.opcode != "parameter"]
         used = {each for node in stayed for each in node.operands}
         ends = tuple(node.name for node in stayed if node.name not in used) or (root,)
         root = ends[0] if len(ends) == 1 else namer.fresh("results")
@@ -170,6 +180,17 @@ def _add_ones(nodes: dict[str, Node], namer: Namer, name: str, shape: Shape) -> 
             name, "constant", shape, attrs={"value": Literal(shape, np.ones((), shape.element_type.dtype))}
         )
     return name
+
+
+def _unrolled(module: Module) -> Module:
+    edit = ModuleEditor(module, "shrink")
+    for editor in edit.editors(having=("while",)):
+        for loop, trips in counted_loops(editor):
+            if trips and trips * len(loop.body.nodes) <= _MOST_UNROLLED and not edit.has_side_effect(loop.node):
+                unroll(loop, trips)
+    if (unrolled := edit.finish()) is module:
+        raise Error("no loop is short enough to write out")
+    return unrolled
 
 
 def _entered_at(name: str, module: Module) -> Module:
