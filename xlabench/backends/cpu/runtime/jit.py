@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import signal
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
 from llvmlite import binding
@@ -38,6 +40,23 @@ def once(make: Callable[[], T]) -> Callable[[], T]:
     return get
 
 
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Holds Ctrl-C back. Inside llvmlite it could leave the lock held, or a freed object to be freed again."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    held: list[tuple[int, Any]] = []
+    signal.signal(signal.SIGINT, lambda *received: held.append(received))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            handler(*held[0])
+
+
 class MissingSymbolError(RuntimeError):
     """The code needs a library function that this process lacks."""
 
@@ -45,6 +64,7 @@ class MissingSymbolError(RuntimeError):
 class Library:
     """Loaded code. It is freed with this object."""
 
+    @_uninterrupted()
     def __init__(self, image: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> None:
         builder = binding.JITLibraryBuilder().add_object_img(image).add_current_process()
         for name, address in imports.items():
@@ -60,16 +80,18 @@ class Library:
         return int(self._tracker[symbol])
 
 
+@_uninterrupted()
 def parse(source: str) -> Parsed:
-    module = binding.parse_assembly(source, binding.create_context())
+    module = _parse_into(binding.create_context(), source)
     module.verify()
     return module
 
 
+@_uninterrupted()
 def parse_inlined(sources: Sequence[str], symbol: str) -> Parsed:
     """Several modules as one, in which all else is marked for inlining into one function."""
     context = binding.create_context()
-    module, *others = (binding.parse_assembly(source, context) for source in sources)
+    module, *others = (_parse_into(context, source) for source in sources)
     for other in others:
         module.link_in(other)
     for function in module.functions:
@@ -80,6 +102,14 @@ def parse_inlined(sources: Sequence[str], symbol: str) -> Parsed:
     return module
 
 
+def _parse_into(context: Any, source: str) -> Parsed:
+    module = binding.parse_assembly(source, context)
+    # A context frees its modules, and the garbage collector may finalize the context first.
+    module._owned = True
+    return module
+
+
+@_uninterrupted()
 def emit(module: Parsed, host: Host, *, optimize: bool = False) -> bytes:
     """The object file. Other threads may run Python or compile meanwhile."""
     try:
@@ -97,7 +127,6 @@ def emit(module: Parsed, host: Host, *, optimize: bool = False) -> bytes:
             raise RuntimeError(str(message))
     image = ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
     ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
-    module.close()
     _idle_machines[host].append(machine)
     return image
 
