@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
+import xlabench as xb
 from tests.backends.cpu.generators import braced, check, each_width, module_of, plan_of, shape_text, whole_numbers
 from tests.guarded import run_guarded
 from xlabench.backends.cpu import matmul
@@ -118,3 +119,24 @@ def test_leaves_a_product_of_computed_operands():
 
 def test_scratch_does_not_grow_with_the_matrices():
     assert plan_of(matmul, module_of(*product(8192, 8192, 8192)), threads=2).scratch_bytes < 1 << 20
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "transpose(d), dimensions={1,0}",
+        "reverse(d), dimensions={0}",
+        "reduce-window(p1, zero), window={size=4x4 pad=3_0x3_0}, to_apply=sum",
+    ],
+)
+def test_a_fusion_that_needs_more_than_each_element_of_its_product_is_no_epilogue(other):
+    module = module_of(
+        ["f32[40,40]"] * 2,
+        "d = f32[40,40] dot(p0, p1), lhs_contracting_dims={1}, rhs_contracting_dims={0}",
+        "zero = f32[] constant(0)",
+        f"other = f32[40,40] {other}",
+        "r = f32[40,40] subtract(d, other)",
+        before="sum { a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = f32[] add(a, b) }",
+    )
+    arguments = whole_numbers(module, np.random.default_rng(0))
+    assert xb.compile(module, passes=[])(*arguments) == xb.evaluate(module, *arguments)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from xlabench.backends.cpu.llvm import I64, PTR, Function, Unit, Val, const
@@ -22,6 +23,8 @@ from xlabench.kernels.task import Task
 from xlabench.kernels.values import Tensor, Unsupported
 from xlabench.ops import Trait, find_op
 from xlabench.ops.attributes import PadDim
+
+_LOOPS = ("dot", "convolution", "reduce", "reduce-window", "select-and-scatter")
 
 
 class Operand(NamedTuple):
@@ -47,20 +50,15 @@ class Surroundings(Lowering):
 
     def __init__(self, task: Task, opcode: str) -> None:
         super().__init__(task)
-        products, seen, stack = [], set(self.results), list(self.results)
-        while stack:
-            tensor = stack.pop()
-            op = find_op(tensor.opcode)
-            if tensor.opcode == opcode:
-                products.append(tensor)
-            elif tensor.opcode == "copy" or (op and op.has(Trait.ELEMENTWISE)):
-                stack += [operand for operand in dict.fromkeys(tensor.operands) if operand not in seen]
-                seen.update(tensor.operands)
+        ends = [tensor for tensor in _upstream(self.results, _is_elementwise) if not _is_elementwise(tensor)]
+        products = [tensor for tensor in ends if tensor.opcode == opcode]
         layouts = {(output.sizes, output.shape.strides) for output in self.outputs}
         if len(products) != 1 or len(layouts) != 1 or products[0].sizes != self.outputs[0].sizes:
             raise Unsupported(opcode)
         self.product = products[0]
-        if any(operand.buffer is None for operand in self.product.operands):
+        # An epilogue has only its own element of the product, and no loops.
+        beside = _upstream([tensor for tensor in ends if tensor is not self.product], lambda tensor: True)
+        if any(tensor.opcode in _LOOPS for tensor in beside) or any(x.buffer is None for x in self.product.operands):
             raise Unsupported(opcode)
 
     @property
@@ -119,6 +117,21 @@ class Surroundings(Lowering):
         self.product.opcode, self.product.operands, self.product.scalar = "copy", [total], None
         self._write(self.results, self.outputs)
         return room
+
+
+def _is_elementwise(tensor: Tensor) -> bool:
+    op = find_op(tensor.opcode)
+    return tensor.opcode == "copy" or (op is not None and op.has(Trait.ELEMENTWISE))
+
+
+def _upstream(tensors: Sequence[Tensor], looks_through: Callable[[Tensor], bool]) -> list[Tensor]:
+    seen = dict.fromkeys(tensors)
+    stack = list(seen)
+    while stack:
+        if looks_through(tensor := stack.pop()):
+            stack += [operand for operand in dict.fromkeys(tensor.operands) if operand not in seen]
+            seen.update(dict.fromkeys(tensor.operands))
+    return list(seen)
 
 
 def _buffer(tensor: Tensor) -> Buffer:
