@@ -6,6 +6,7 @@ import pytest
 import xlabench as xb
 from tests.guarded import run_guarded
 from tests.kernels.aliasing_programs import aliasing_program
+from tests.kernels.fusion_programs import fusion_program
 from xlabench.backends.cpu.runtime import small_loops
 from xlabench.kernels.plan import Copy, Loop, build_plan, walk
 
@@ -143,3 +144,29 @@ def test_loops_that_run_as_one_function_agree_with_the_evaluator(seed, monkeypat
     expected = xb.evaluate(module, *arguments)
     assert run_guarded(module, *arguments) == expected
     assert xb.compile(module, passes=[])(*arguments) == expected
+
+
+@pytest.mark.parametrize("seed", range(45))
+def test_odd_fusions_may_overwrite_their_arguments_and_agree_with_the_evaluator(seed):
+    only = [None, ["rows", "elementwise"], ["dot", "rows", "move", "elementwise"]][seed % 3]
+    module, arguments = fusion_program(seed, [4, 5, 33, 67][seed % 4], only)
+    expected = xb.evaluate(module, *arguments)
+    assert run_guarded(module, *arguments, fence=True) == expected
+    assert xb.compile(module, passes=[], donate=range(3))(*arguments) == expected
+
+
+@pytest.mark.parametrize(("side", "spread", "in_place"), [(64, 0, True), (64, 1, False), (4, 0, False)])
+def test_a_row_kernel_overwrites_an_operand_that_it_reads_only_in_its_own_row(side, spread, in_place):
+    module = xb.parse(f"""
+    sum {{ a = f32[] parameter(0)
+      b = f32[] parameter(1)
+      ROOT c = f32[] add(a, b) }}
+    fused {{ p = f32[{side},{side}] parameter(0)
+      zero = f32[] constant(0)
+      sums = f32[{side}] reduce(p, zero), dimensions={{1}}, to_apply=sum
+      wide = f32[{side},{side}] broadcast(sums), dimensions={{{spread}}}
+      ROOT d = f32[{side},{side}] subtract(p, wide) }}
+    ENTRY main {{ x = f32[{side},{side}] parameter(0)
+      ROOT f = f32[{side},{side}] fusion(x), kind=kInput, calls=fused }}""")
+    (launch,) = plan_of(module, donate=[0]).launches
+    assert (launch.inputs[0].buffer.group == launch.outputs[0].buffer.group) == in_place

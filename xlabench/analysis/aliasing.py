@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Container, Iterator, Mapping
 from typing import TypeAlias, TypeVar
 
 from xlabench.core import Shape
@@ -17,6 +18,8 @@ Tree: TypeAlias = T | list["Tree[T]"]
 CONTROL_FLOW = ("call", "while", "conditional")
 PASSES_THROUGH = ("opt-barrier", "add-dependency", "domain")
 """Opcodes whose result is their first operand."""
+SHORT_ROW = 4
+"""Kernels spell out a reduction of up to so many elements for each use, so it may read after a write."""
 
 
 def flatten(tree: Tree[T]) -> list[T]:
@@ -70,12 +73,12 @@ def unchanged_results(body: Body, callees: Mapping[str, list[int | None]]) -> li
 
 
 def overwritable_parameters(kernel: Body) -> frozenset[int]:
-    """The parameters that a kernel reads only at the place that it is about to write."""
+    """The parameters that a kernel reads only at the place that it is about to write, or to reduce that row."""
     root = kernel[kernel.root]
     first, *others = arrays_of(root.shape) or [root.shape]
     if not all(_lie_alike(first, other) for other in others) or any(p.shape.is_tuple for p in kernel.parameters):
         return frozenset()
-    local = _read_elementwise(kernel, root if root.opcode == "tuple" else None)
+    local = _read_elementwise(kernel, root if root.opcode == "tuple" else None, _row_reductions(kernel, first))
     return frozenset(n for n, p in enumerate(kernel.parameters) if p.name in local and _lie_alike(p.shape, first))
 
 
@@ -113,14 +116,30 @@ def _reads_the_window(node: Node, kernel: Body) -> bool:
     )
 
 
-def _read_elementwise(kernel: Body, sink: Node | None) -> set[str]:
-    """The instructions that reach the root through elementwise ops alone. A `sink` counts as one."""
+def _row_reductions(kernel: Body, output: Shape) -> set[str]:
+    """The reductions of a row kernel, and the broadcasts that spread their results back over the same rows."""
+    if any(node.opcode in ("dot", "convolution") for node in kernel.nodes):
+        return set()
+    reductions = [node for node in kernel.nodes if node.opcode == "reduce"]
+    if not reductions or any(kernel[node.operands[0]].shape.dimensions != output.dimensions for node in reductions):
+        return set()
+    reduced, *others = {frozenset(node.attrs["dimensions"]) for node in reductions}
+    if others or math.prod(output.dimensions[d] for d in reduced) <= SHORT_ROW:
+        return set()
+    kept = tuple(d for d in range(output.rank) if d not in reduced)
+    spreads = [n for n in kernel.nodes if n.opcode == "broadcast" and n.shape.dimensions == output.dimensions]
+    return {node.name for node in reductions} | {n.name for n in spreads if tuple(n.attrs["dimensions"]) == kept}
+
+
+def _read_elementwise(kernel: Body, sink: Node | None, also: Container[str] = ()) -> set[str]:
+    """The instructions that reach the root through elementwise ops alone. A `sink` and `also` count as such."""
     local: set[str] = set()
     transparent: set[str] = set()
     for node in reversed(kernel.nodes):
         if transparent.issuperset(kernel.users[node.name]):
             local.add(node.name)
-            if node is sink or (node.has(Trait.ELEMENTWISE) and not _regroups_bytes(node, kernel)):
+            is_elementwise = node.has(Trait.ELEMENTWISE) and not _regroups_bytes(node, kernel)
+            if is_elementwise or node is sink or node.name in also:
                 transparent.add(node.name)
     return local
 

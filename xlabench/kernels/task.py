@@ -17,7 +17,8 @@ class Task:
 
     A kernel's buffers are the arrays of its parameters in order, then those of its result, then its scratch.
     An output may share a buffer with an input that has its layout and element size and that reaches the outputs
-    only through elementwise ops, provided that all outputs have one size and layout.
+    only through elementwise ops, provided that all outputs have one size and layout. The way may also pass through
+    reductions of rows and broadcasts back over them, so a kernel finishes a row's reductions before it stores that row.
     """
 
     body: Body = field(compare=False)
