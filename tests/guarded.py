@@ -41,7 +41,7 @@ class _Guarded(CpuExecutable):
         read_only = {b.group: cells[b.group].inside.copy() for b in plan.buffers if b.kind in ("argument", "constant")}
 
         program = Program(plan, self._code, self._pool, lambda buffer: (-1, cells[buffer.group].address))
-        self._run(program, (self._arena_allocator(program)(),), self._defaults)
+        self._run(program, (program.new_arena(),), self._defaults)
 
         for group, cell in cells.items():
             names = [buffer.instruction.name for buffer in groups[group]]

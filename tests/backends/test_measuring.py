@@ -4,6 +4,7 @@ import pytest
 import xlabench as xb
 from tests.kernels.test_plan import loop_module
 from xlabench.backends.comparison import Comparison
+from xlabench.backends.cpu.runtime import arguments
 from xlabench.backends.timing import Timing
 
 
@@ -35,6 +36,31 @@ def test_measuring_leaves_donated_arguments_alone():
     comparison = xb.compare(executable, executable.module, x, seconds=0.01)
     assert (x == 1).all()
     assert len(comparison.a.samples) == len(comparison.b.samples) >= 10
+
+
+def test_measuring_leaves_donated_leaves_of_a_pytree_alone():
+    tree = {"a": np.ones(8, np.float32), "b": np.ones(8, np.float32)}
+    executable = xb.compile(xb.computation("f32[8]", "f32[8]")(lambda a, b: a + b), donate=[1])
+    executable.time(tree)
+    executable.profile(tree, seconds=0)
+    assert (tree["b"] == 1).all()
+
+
+def test_arguments_are_laid_out_once_and_not_in_each_timed_call(monkeypatch):
+    copies, copied = [], arguments._copied
+    monkeypatch.setattr(arguments, "_copied", lambda *pair: copies.append(pair) or copied(*pair))
+    executable, x = xb.compile(xb.computation("f32[4,4]{0,1}")(lambda x: -x)), np.ones((4, 4), np.float32)
+    executable.profile(x, seconds=0)
+    comparison = xb.compare(executable, executable, x, names=("before", "after"), seconds=0)
+    assert len(copies) == 3
+    assert comparison.names == ("before", "after")
+
+
+@pytest.mark.parametrize("bad", [{"seconds": "1"}, {"seconds": float("nan")}, {"names": "ab"}, {"names": ("a",)}])
+def test_bad_options_of_a_comparison_are_named(bad):
+    module = xb.computation("f32[2]")(lambda x: -x)
+    with pytest.raises(xb.Error, match=next(iter(bad))):
+        xb.compare(module, module, **bad)
 
 
 def comparison(ratios):

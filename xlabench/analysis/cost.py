@@ -95,6 +95,11 @@ def _own_work(node: Node, body: Body, bodies: Mapping[str, Body]) -> Work:
     return Work(op.flops(body.site(node, bodies)) if op else 0, read + _bytes_written(node, body))
 
 
+def fusion_flops(body: Body, bodies: Mapping[str, Body]) -> int:
+    """The arithmetic of a body's own instructions."""
+    return sum([node.op.flops(body.site(node, bodies)) for node in body.nodes if node.op])
+
+
 def fusion_bytes(body: Body) -> int:
     """Values inside a fusion have no memory, and no parameter is read more than once."""
     total = _bytes_written(body[body.root], body)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import statistics
 import time
@@ -13,7 +14,7 @@ from xlabench.backends.comparison import Comparison
 from xlabench.backends.executable import Executable
 from xlabench.backends.interpreted import InterpretedExecutable
 from xlabench.backends.memory_report import Memory, Moment
-from xlabench.backends.timing import Timing
+from xlabench.backends.timing import Timing, check_seconds
 from xlabench.core import Error, did_you_mean
 from xlabench.evaluator import RunOptions, check_runnable
 from xlabench.evaluator.inputs import random_arguments
@@ -46,7 +47,11 @@ def compile(
     module = optimize(module, passes, _TARGETS[backend])
     check_runnable(module)
     if backend == "evaluator" or _is_dynamic(module) or RunOptions.of(**options).device_count > 1:
-        return InterpretedExecutable(module, donated, options, backend)
+        if backend == "gpu":
+            from xlabench.backends.gpu.cupy_device import current_gpu
+
+            current_gpu()  # Raises without one, as for any other module.
+        return InterpretedExecutable(module, donated, options, instead_of=backend)
     if backend == "cpu":
         from xlabench.backends.cpu.runtime.executable import CpuExecutable
 
@@ -73,17 +78,27 @@ def memory(module: Module | Instruction, backend: str = "cpu", *, donate: Iterab
 
 
 def compare(
-    a: Module | Executable, b: Module | Executable, *arguments: Any, seconds: float = 0.5, **options: Any
+    a: Module | Executable,
+    b: Module | Executable,
+    *arguments: Any,
+    names: tuple[str, str] | None = None,
+    seconds: float = 0.5,
+    **options: Any,
 ) -> Comparison:
     """Time two programs in turns on the same arguments, seeded random ones unless given, for about so many seconds.
 
     A module is compiled for the CPU with the default passes. To compare passes or backends, give executables.
+    `names` are what the verdict calls the two.
     """
+    check_seconds(seconds)
+    if names is not None and not (isinstance(names, tuple | list) and [type(name) for name in names] == [str, str]):
+        raise Error(f"names must be two strings, got {names!r}")
     pair = [each if isinstance(each, Executable) else compile(each) for each in (a, b)]
     values = arguments or random_arguments(pair[0].module)
-    for executable in pair:
-        executable.time(*values, **options)
-    slowest = max(executable.time(*values, **options) for executable in pair)
+    timers = [functools.partial(each.time, *each._prepared(values, options), **options) for each in pair]
+    for timer in timers:
+        timer()
+    slowest = max(timer() for timer in timers)
     calls = max(1, min(int(seconds / (2 * _MAX_ROUNDS * slowest)), 100))
     samples: tuple[list[float], list[float]] = ([], [])
     began = time.perf_counter()
@@ -91,9 +106,9 @@ def compare(
         if round_ >= _MIN_ROUNDS and time.perf_counter() - began > seconds:
             break
         for side in (0, 1) if round_ % 2 else (1, 0):
-            samples[side].append(statistics.median(pair[side].time(*values, **options) for _ in range(calls)))
-    names = pair[0].module.name, pair[1].module.name
-    return Comparison(("a", "b") if names[0] == names[1] else names, *(Timing(tuple(each)) for each in samples))
+            samples[side].append(statistics.median(timers[side]() for _ in range(calls)))
+    first, second = names or (each.module.name for each in pair)
+    return Comparison(("a", "b") if first == second else (first, second), *(Timing(tuple(each)) for each in samples))
 
 
 def _donated(module: Module, backend: str, donate: Iterable[int | str]) -> frozenset[int]:

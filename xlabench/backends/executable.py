@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from xlabench.analysis.cost import Work, cost
-from xlabench.backends.timing import KernelProfile, Profile, Roofline, Timing
+from xlabench.backends.timing import KernelProfile, Profile, Roofline, Timing, check_seconds, repeat
 from xlabench.core import Displayable, Error, Literal
-from xlabench.evaluator import RunOptions
+from xlabench.evaluator import RunOptions, flat_arguments
 from xlabench.evaluator.inputs import random_arguments
 from xlabench.ir import Instruction, Module
 from xlabench.kernels.plan.steps import Copy, Launch
 
-_MIN_RUNS, _MAX_RUNS = 3, 200
-
-T = TypeVar("T")
+_repeat = repeat
 
 
 class Sample(NamedTuple):
@@ -70,12 +68,12 @@ class Executable(Displayable):
 
     def profile(self, *arguments: Any, seconds: float = 0.3, **options: Any) -> Profile:
         """Time whole calls and each kernel, for about so many seconds. Without arguments it takes seeded ones."""
-        if not arguments:
-            arguments = tuple(random_arguments(self.module))
-        self.time(*arguments, **options)
+        check_seconds(seconds)
+        values = self._prepared(arguments or random_arguments(self.module), options)
+        self.time(*values, **options)
         roofline = self._roofline()
-        total = Timing(tuple(_repeat(lambda: self.time(*arguments, **options), seconds / 2)))
-        runs = _repeat(lambda: self._sample_kernels(self._spare(arguments), options), seconds / 2)
+        total = Timing(tuple(repeat(lambda: self.time(*values, **options), seconds / 2)))
+        runs = repeat(lambda: self._sample_kernels(self._spare(values), options), seconds / 2)
         works = cost(self.module).by_path
         groups: dict[tuple[Instruction, bool], list[list[Sample]]] = {}
         for number, run in enumerate(runs):
@@ -87,8 +85,8 @@ class Executable(Displayable):
         return Profile(self.module, self.backend, total, kernels, roofline, self._profile_note)
 
     def time(self, *arguments: Any, **options: Any) -> float:
-        """The seconds that one call takes. It donates copies, so that it can be repeated."""
-        values = self._spare(arguments)
+        """The seconds that one call takes, after its arguments are laid out. It donates copies of them."""
+        values = self._spare(self._prepared(arguments, options))
         began = time.perf_counter()
         self(*values, **options)
         return time.perf_counter() - began
@@ -97,7 +95,12 @@ class Executable(Displayable):
         """A call's keywords over those given to `compile`."""
         return RunOptions.of(**{**self._options, **options})
 
+    def _prepared(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> Sequence[Any]:
+        """The arguments in the form that a call takes with the least work, so that a timing is the program's."""
+        return flat_arguments(self.module, arguments)
+
     def _spare(self, arguments: Sequence[Any]) -> list[Any]:
+        arguments = flat_arguments(self.module, arguments)
         return [copy.deepcopy(each) if n in self._donate else each for n, each in enumerate(arguments)]
 
     def _sample_kernels(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> list[Sample]:
@@ -113,16 +116,6 @@ class Executable(Displayable):
     def __repr__(self) -> str:
         fallbacks = f", {len(self.fallbacks)} left to the evaluator" * bool(self.fallbacks)
         return f"Executable({self.module.name} on {self.backend}: {self.module.signature}{fallbacks})"
-
-
-def _repeat(measure: Callable[[], T], seconds: float) -> list[T]:
-    """Several measurements, but only one of something that alone takes far longer than allowed."""
-    began, results = time.perf_counter(), [measure()]
-    while len(results) < _MAX_RUNS:
-        if time.perf_counter() - began > (seconds if len(results) >= _MIN_RUNS else 10 * seconds):
-            break
-        results.append(measure())
-    return results
 
 
 def _summary(runs: list[list[Sample]], works: Mapping[str, Work], roofline: Roofline | None) -> KernelProfile:

@@ -20,16 +20,23 @@ from xlabench.ops import Trait
 class InterpretedExecutable(Executable):
     """Runs a module in the evaluator. It stands in for any backend where sizes are known only at run time."""
 
-    def __init__(self, module: Module, donate: frozenset[int], options: Mapping[str, Any], backend: str) -> None:
+    backend = "evaluator"
+
+    def __init__(self, module: Module, donate: frozenset[int], options: Mapping[str, Any], instead_of: str) -> None:
         super().__init__(module, donate, options)
-        self.backend = backend
+        self._stands_in = instead_of != self.backend
+        if self._stands_in:
+            self._profile_note = (
+                f"These are the evaluator's times: the {instead_of} backend runs neither dynamic dimensions "
+                "nor several devices."
+            )
 
     def __call__(self, *arguments: Any, **options: Any) -> Literal:
         return execute(self.module, arguments, self._chosen(options))
 
     @property
     def fallbacks(self) -> tuple[Instruction, ...]:
-        return () if self.backend == "evaluator" else tuple(self._working.values())
+        return tuple(self._working.values()) if self._stands_in else ()
 
     @cached_property
     def _working(self) -> dict[tuple[str, str], Instruction]:
@@ -58,4 +65,4 @@ class InterpretedExecutable(Executable):
             return value
 
         execute(self.module, arguments, self._chosen(options), observe)
-        return [Sample(each, seconds[each], launches[each], self.backend != "evaluator") for each in seconds]
+        return [Sample(each, seconds[each], launches[each], self._stands_in) for each in seconds]

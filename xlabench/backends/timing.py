@@ -2,15 +2,38 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 import statistics
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from xlabench.backends.units import bytes_text, seconds_text
 from xlabench.core import Displayable, Error
 from xlabench.ir import Instruction, Module
 
 _ROWS_SHOWN = 30
+_MIN_RUNS, _MAX_RUNS = 3, 200
+
+T = TypeVar("T")
+
+
+def repeat(measure: Callable[[], T], seconds: float) -> list[T]:
+    """Several measurements, but only one of something that alone takes far longer than allowed."""
+    began, results = time.perf_counter(), [measure()]
+    while len(results) < _MAX_RUNS:
+        if time.perf_counter() - began > (seconds if len(results) >= _MIN_RUNS else 10 * seconds):
+            break
+        results.append(measure())
+    return results
+
+
+def check_seconds(seconds: object) -> None:
+    if not (isinstance(seconds, numbers.Real) and 0 <= float(seconds) < math.inf):
+        raise Error(f"seconds must be a finite number of at least 0, got {seconds!r}")
 
 
 @dataclass(frozen=True, repr=False)

@@ -15,9 +15,10 @@ import xlabench as xb
 from tests.kernels.test_plan import loop_module
 from xlabench import hlo
 from xlabench.backends.cpu.kernel import Kernel, Stage
-from xlabench.backends.cpu.runtime import compilation
+from xlabench.backends.cpu.runtime import compilation, jit
 from xlabench.backends.cpu.runtime.executable import CpuExecutable
 from xlabench.backends.cpu.runtime.pages import PagePool
+from xlabench.backends.gpu import why_no_gpu
 
 ENDLESS = """
 body { i = s32[] parameter(0)
@@ -162,6 +163,12 @@ def test_dynamic_sizes_go_to_the_evaluator():
     executable = xb.compile(module)
     assert executable([1, 2, 3, 4], 2).leaves()[0].tolist() == [-1, -2]
     assert "y" in [each.name for each in executable.fallbacks]
+    profile = xb.compile(module, "gpu-emulator").profile([1, 2, 3, 4], 2, seconds=0)
+    assert profile.backend == "evaluator"
+    assert "evaluator's times" in profile.note
+    if why_no_gpu():
+        with pytest.raises(xb.Error, match="GPU"):
+            xb.compile(module, "gpu")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -280,3 +287,71 @@ def test_a_scan_over_a_large_array_is_one_native_call():
     executable._run_native = lambda *arguments: calls.append(arguments) or run(*arguments)
     assert (np.asarray(executable(np.ones((20000, 7)))) == 20000).all()
     assert len(calls) == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_ctrl_c_waits_for_llvm_and_is_then_raised(monkeypatch):
+    finished, parse = [], jit.binding.parse_assembly
+
+    def interrupted(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        finished.append(parse(*arguments))
+        return finished[-1]
+
+    monkeypatch.setattr(jit.binding, "parse_assembly", interrupted)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            jit.parse("")
+        assert finished
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def test_code_that_an_interrupted_compilation_left_in_a_cycle_is_collected_safely():
+    script = """
+import gc
+from xlabench.backends.cpu.runtime import jit
+for _ in range(20):
+    cycle = [jit.parse("define void @f() { ret void }"), jit.parse_inlined(["", "declare void @f()"], "f")]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
+def test_a_loop_that_computes_much_from_little_memory_comes_back_to_python():
+    @xb.computation("f32[1000]")
+    def pairs(x):
+        def step(state):
+            return state[0] + 1, hlo.tanh(state[1][:, None] - state[1][None, :]).max(axis=1)
+
+        return hlo.while_(lambda state: state[0] < 1000, step, (0, x))[1]
+
+    executable, calls = CpuExecutable(xb.optimize(pairs), frozenset(), {}, threads=1), []
+    run = executable._run_native
+    executable._run_native = lambda *arguments: calls.append(arguments) or run(*arguments)
+    executable(np.ones(1000))
+    assert len(calls) > 2
+
+
+@pytest.mark.parametrize("when", ["compile", "call"])
+def test_a_users_function_comes_before_the_kernel_for_a_custom_call(when):
+    module = xb.parse("""ENTRY e { x = f32[1,3] parameter(0)
+      ROOT top = (f32[1,1], s32[1,1]) custom-call(x), custom_call_target="TopK" }""")
+    options, x = {"custom_calls": {"TopK": lambda *_: ([[7]], [[8]])}}, [[1, 3, 2]]
+    executable = xb.compile(module, **(options if when == "compile" else {}))
+    assert executable(x, **(options if when == "call" else {})) == xb.evaluate(module, x, **options)
+    assert executable(x, custom_calls={}) == xb.evaluate(module, x)
+    assert len(executable.fallbacks) == (when == "compile")
+
+
+@pytest.mark.parametrize("type_", ["f32", "c64"])
+def test_a_large_argument_in_another_order_is_laid_out_by_a_kernel(type_):
+    shape = f"{type_}[64,65,66]{{0,2,1}}"
+    executable = xb.compile(xb.parse(f"ENTRY e {{ ROOT x = {shape} parameter(0) }}"))
+    x = np.arange(64 * 65 * 66).reshape(64, 65, 66).astype(xb.Shape.parse(shape).element_type.dtype)
+    for argument in (x, np.asfortranarray(x), x[::-1], np.broadcast_to(x[0], x.shape)):
+        assert np.array_equal(executable(argument), argument)

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from xlabench.analysis.aliasing import arrays_of
 from xlabench.backends.cpu.runtime.pages import allocator, byte_strides
-from xlabench.core import Array, Literal
+from xlabench.core import Array, Literal, Shape
 from xlabench.evaluator import bind_arguments
 from xlabench.kernels.plan import Plan, View
 
+LayoutChanger: TypeAlias = Callable[[Shape, Shape], Callable[[Array], Literal]]
+"""Compiles a copy from one layout to another."""
+
+_WORTH_A_KERNEL = 1 << 18
+"""Elements. NumPy transposes one at a time."""
+
 
 class Binder:
-    def __init__(self, plan: Plan, donate: Collection[int]) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, donate: Collection[int], layout_changer: LayoutChanger) -> None:
+        self._plan, self._layout_changer = plan, layout_changer
         parameters = plan.module.signature.parameters
         owners = [number for number, shape in enumerate(parameters) for _ in arrays_of(shape)]
         self._donated = [leaf for leaf, number in enumerate(owners) if number in donate]
@@ -39,7 +45,7 @@ class Binder:
         values = zip(module.signature.parameters, bind_arguments(module, arguments))
         leaves = [leaf for shape, value in values for leaf in Literal(shape, value).leaves()]
         views = self._plan.arguments
-        arrays = [leaf if _is_laid_out(leaf, view) else _copied(leaf, view) for leaf, view in zip(leaves, views)]
+        arrays = [self._laid_out(leaf, view) for leaf, view in zip(leaves, views)]
         for number in self._donated:
             array, view = arrays[number], views[number]
             is_shared = any(np.may_share_memory(array, other) for other in arrays[:number] + arrays[number + 1 :])
@@ -47,9 +53,17 @@ class Binder:
                 arrays[number] = _copied(array, view)
         return arrays
 
+    def _laid_out(self, array: Array, view: View) -> Array:
+        if _lies_in(array, view.shape.minor_to_major):
+            return array
+        order = tuple(sorted(range(array.ndim), key=array.strides.__getitem__))
+        if array.size >= _WORTH_A_KERNEL and _lies_in(array, order):
+            return self._layout_changer(view.shape.with_layout(order), view.shape)(array).leaves()[0]
+        return _copied(array, view)
 
-def _is_laid_out(array: Array, view: View) -> bool:
-    return array.flags.aligned and array.transpose(view.shape.minor_to_major[::-1]).flags.c_contiguous
+
+def _lies_in(array: Array, minor_to_major: Sequence[int]) -> bool:
+    return array.flags.aligned and array.transpose(minor_to_major[::-1]).flags.c_contiguous
 
 
 def _copied(array: Array, view: View) -> Array:

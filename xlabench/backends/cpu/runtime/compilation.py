@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
+from collections.abc import Container
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple, TypeAlias
 
@@ -30,6 +31,13 @@ class Code(NamedTuple):
 
     def of(self, launch: Launch) -> LoadedKernel | None:
         return self.kernels.get(launch.task.key) if launch.task else None
+
+    def without_custom_calls(self, targets: Container[str], plan: Plan) -> Code:
+        tasks = [launch.task for launch in plan.launches if launch.task]
+        dropped = {task.key for task in tasks if task.root.attrs.get("custom_call_target") in targets}
+        if not dropped:
+            return self
+        return Code({key: kernel for key, kernel in self.kernels.items() if key not in dropped}, {})
 
 
 class KernelCache:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from xlabench.core import Array, EvaluationError, Literal, Shape
 from xlabench.evaluator import Interpreter, RunOptions, check_fits, execute
 from xlabench.ir import Instruction, Module
 from xlabench.kernels.plan import Buffer, Launch, View, build_plan
+from xlabench.text import parse
 
 _NO_LIMIT = -1
 _ADDRESS_SPACE = 1 << 47
@@ -63,20 +64,21 @@ class CpuExecutable(Executable):
         self._result_shape = shape = module.signature.result
         self._first_result = 1 + len(plan.arguments)
         self._is_flat = len(own) == len(plan.results) and not any(element.is_tuple for element in shape.elements)
-        self._bind = Binder(plan, donate)
+        self._bind = Binder(plan, donate, _layout_changer)
         self._allocators = [allocator(view.shape, view.buffer.allocation.size) for view in own]
         self._purpose, self._may_not_fit = f"running {module.name}", True
         if self._needed_bytes > _ADDRESS_SPACE:
             check_fits(self._needed_bytes, self._purpose)
-        self._program = Program(plan, self._code, self._pool, self._locate)
-        self._new_arena = self._arena_allocator(self._program)
+        self._programs: dict[tuple[frozenset[str], bool], Program] = {}
+        self._program = self._program_for(self._defaults)
 
     def __call__(self, *arguments: Any, **options: Any) -> Literal:
         chosen = self._chosen(options) if options else self._defaults
         if chosen.device_count > 1:
             return execute(self.module, arguments, chosen)
-        arrays = self._allocate(self._new_arena, arguments)
-        self._run(self._program, arrays, chosen)
+        program = self._program_for(chosen) if options else self._program
+        arrays = self._allocate(program, arguments)
+        self._run(program, arrays, chosen)
         shape = self._result_shape
         if self._is_flat:
             return Literal(shape, arrays[self._first_result :] if shape.is_tuple else arrays[-1])
@@ -84,7 +86,7 @@ class CpuExecutable(Executable):
 
     @cached_property
     def fallbacks(self) -> tuple[Instruction, ...]:
-        return tuple(dict.fromkeys(step.instruction for step in self.plan.launches if not self._code.of(step)))
+        return tuple(dict.fromkeys(step.instruction for step in self._program.fallbacks))
 
     @cached_property
     def sources(self) -> Mapping[str, str]:
@@ -109,16 +111,26 @@ class CpuExecutable(Executable):
         constant = buffer.allocation.value
         return (self._numbers[buffer.allocation], buffer.offset) if constant is None else (-1, constant.ctypes.data)
 
-    def _arena_allocator(self, program: Program) -> Callable[[], Array]:
-        size = ALIGNMENT + program.state_bytes + self.plan.arena.size
-        return allocator(Shape.array("u8", [size]), size)
+    def _program_for(self, options: RunOptions, *, timed: bool = False) -> Program:
+        """A user's function for a custom call comes before a kernel for it."""
+        supplied = frozenset(options.custom_calls)
+        if (supplied, timed) not in self._programs:
+            code = self._code.without_custom_calls(supplied, self.plan) if supplied else self._code
+            self._programs[supplied, timed] = Program(self.plan, code, self._pool, self._locate, timed=timed)
+        return self._programs[supplied, timed]
 
-    def _allocate(self, new_arena: Callable[[], Array], arguments: Sequence[Any]) -> tuple[Array, ...]:
+    def _prepared(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> Sequence[Any]:
+        if self._chosen(options).device_count > 1:
+            return arguments
+        arrays = iter(self._bind(arguments))
+        return [nest(shape, arrays) for shape in self.module.signature.parameters]
+
+    def _allocate(self, program: Program, arguments: Sequence[Any]) -> tuple[Array, ...]:
         if self._may_not_fit:
             check_fits(self._needed_bytes, self._purpose)
             self._may_not_fit = self._needed_bytes > POOL.capacity
         try:
-            return new_arena(), *self._bind(arguments), *[new() for new in self._allocators]
+            return program.new_arena(), *self._bind(arguments), *[new() for new in self._allocators]
         except MemoryError:
             raise EvaluationError(f"{self._purpose} needs more memory than the system gives") from None
 
@@ -146,24 +158,26 @@ class CpuExecutable(Executable):
         donated = array.ravel("K").view(np.uint8)
         return np.ndarray(view.shape.dimensions, view.shape.element_type.dtype, donated, 0, byte_strides(view.shape))
 
-    @cached_property
-    def _timed_program(self) -> Program:
-        return Program(self.plan, self._code, self._pool, self._locate, timed=True)
-
     def _sample_kernels(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> list[Sample]:
-        program = self._timed_program
-        arrays = self._allocate(self._arena_allocator(program), arguments)
+        program = self._program_for(chosen := self._chosen(options), timed=True)
+        arrays = self._allocate(program, arguments)
         state = _state(program, arrays[0])
         state[:] = 0
-        self._run(program, arrays, self._chosen(options))
+        self._run(program, arrays, chosen)
         words, tick = state.tolist(), native().seconds_per_tick()
         return [
-            Sample.of(step, words[at] * tick, words[at + 1], isinstance(step, Launch) and not self._code.of(step))
+            Sample.of(step, words[at] * tick, words[at + 1], step in program.fallbacks)
             for step, at in program.sums.items()
         ]
 
     def _roofline(self) -> Roofline:
         return measure_roofline(self._pool)
+
+
+@lru_cache(maxsize=64)
+def _layout_changer(source: Shape, target: Shape) -> CpuExecutable:
+    text = f"ENTRY lay_out {{ x = {source} parameter(0)\n ROOT y = {target} copy(x) }}"
+    return CpuExecutable(parse(text), frozenset(), {})
 
 
 def _state(program: Program, arena: Array) -> Array:

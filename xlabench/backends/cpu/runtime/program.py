@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
-from xlabench.analysis.cost import fusion_bytes
+from xlabench.analysis.cost import fusion_bytes, fusion_flops
+from xlabench.backends.cpu.kernel import ALIGNMENT
 from xlabench.backends.cpu.runtime.compilation import Code
 from xlabench.backends.cpu.runtime.native import COPY_ITEM_BYTES, FUEL, Operation, native
+from xlabench.backends.cpu.runtime.pages import allocator
 from xlabench.backends.cpu.runtime.small_loops import SYMBOL
 from xlabench.backends.cpu.runtime.threads import ThreadPool
-from xlabench.core import Array
+from xlabench.core import Array, Shape
 from xlabench.kernels.plan import Branch, Buffer, Copy, Launch, Loop, Plan, Step, walk
+from xlabench.kernels.task import Task
 
 Place: TypeAlias = tuple[int, int]
 """The number of one of a call's arrays and an offset in it. Array 0 is the arena, and with -1 it is an address."""
@@ -40,6 +44,7 @@ class Program:
         self._data: list[Array] = []
         self._since_pause = 0
         self.uses_threads = False
+        self.fallbacks: dict[Launch, None] = {}
         self.exits: dict[int, tuple[Step, int]] = {}
         """For each record that may return to Python: its step, and the word at which its addresses start."""
         self.sums: dict[Launch | Copy, int] = {}
@@ -61,6 +66,9 @@ class Program:
         shifted = [(number, offset + self.state_bytes * (number == 0)) for number, offset in places]
         self._records[0][1:4] = self._table_start, self._store(shifted), len(places)
         self.address = self._store(self._records)
+        size = ALIGNMENT + self.state_bytes + plan.arena.size
+        self.new_arena = allocator(Shape.array("u8", [size]), size)
+        """Gives array 0 of a call."""
 
     @property
     def _position(self) -> int:
@@ -84,6 +92,7 @@ class Program:
                 self._stage(loaded.library[symbol], position, items, is_shared=items > 1)
         else:
             self.exits[self._add(Operation.FALLBACK)] = launch, position
+            self.fallbacks[launch] = None
         self._tick(self.sums.get(launch, 0))
         self._since_pause += _cost(launch)
         if self._since_pause > 4 * FUEL:
@@ -174,5 +183,10 @@ def _whole_lines(words: int) -> int:
 def _cost(step: Step) -> int:
     """A rough guess at a step's nanoseconds, without those of the steps inside it."""
     if isinstance(step, Launch):
-        return 5 + (fusion_bytes(step.task.body) // 16 if step.task else 0)
+        return 5 + (_task_cost(step.task) if step.task else 0)
     return 5 + (step.size // 8 if isinstance(step, Copy) else 0)
+
+
+@functools.lru_cache(maxsize=1024)
+def _task_cost(task: Task) -> int:
+    return fusion_bytes(task.body) // 16 + fusion_flops(task.body, task.bodies) // 32
