@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from xlabench.analysis.aliasing import SHORT_ROW
 from xlabench.core import ElementType
 from xlabench.kernels.elements import At, Elements, Needs, each, rule
 from xlabench.kernels.expr import Expr
@@ -14,8 +15,8 @@ from xlabench.ops.checks import others
 from xlabench.ops.contraction import dot_dimensions
 from xlabench.ops.windows import window_padding
 
-# Up to these many elements, straight code beats a loop.
-SHORT_ROW, SMALL_WINDOW = 4, 9
+SMALL_WINDOW = 9
+"""Up to this many taps, straight code beats a loop."""
 
 
 def placed(*groups: tuple[Sequence[int], Sequence[Index]]) -> At:

@@ -131,7 +131,8 @@ def without_repeats(program: Program, stage: Stage) -> list[Stage]:
         rest = [store for store in stage.stores if store not in full]
         apart = [store for store in rest if not top or set(store.variables) != rows or not rows < set(stage.variables)]
         if apart:
-            pending += [Stage(tuple(apart)), Stage(tuple(store for store in stage.stores if store not in apart))]
+            # The largest go last, since they may overwrite an input.
+            pending += [Stage(tuple(store for store in stage.stores if store not in apart)), Stage(tuple(apart))]
         else:
             done.append(simplified(program, stage))
     return done

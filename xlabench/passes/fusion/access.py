@@ -6,12 +6,10 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from xlabench.analysis.aliasing import SHORT_ROW
 from xlabench.core import Shape
 from xlabench.ir import Node
 from xlabench.ops.checks import others
-
-TINY = 4
-"""A reduction of no more elements than this is written out, and counts as elementwise."""
 
 
 class Loop(NamedTuple):
@@ -118,7 +116,9 @@ def operand_access(node: Node, number: int, operand: Shape, access: Access) -> A
         reduced = sorted(attrs["dimensions"])
         inner = new_loops([operand.dimensions[d] for d in reduced], access.loops)
         moved = dict(zip(others(operand.rank, reduced) + reduced, labels + inner))
-        return Access(tuple(moved[d] for d in range(operand.rank)), repeats and reduced_size(node, operand) <= TINY)
+        return Access(
+            tuple(moved[d] for d in range(operand.rank)), repeats and reduced_size(node, operand) <= SHORT_ROW
+        )
     if opcode == "slice":
         triples = zip(labels, attrs["slice"], operand.dimensions)
         return Access(tuple(x if r == (0, n, 1) else _derived(r, (x,)) for x, r, n in triples), repeats)

@@ -6,10 +6,11 @@ import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from xlabench.analysis.aliasing import SHORT_ROW
 from xlabench.ir import Editor, Node
 from xlabench.ops import Trait
 from xlabench.passes.fusion import costs
-from xlabench.passes.fusion.access import TINY, Access, Label, Loop, new_loops, operand_access, reduced_size
+from xlabench.passes.fusion.access import Access, Label, Loop, new_loops, operand_access, reduced_size
 
 if TYPE_CHECKING:
     from xlabench.passes.fusion.fusion import Fusion
@@ -131,7 +132,7 @@ class Grouping:
         return None
 
     def _is_tiny(self, node: Node) -> bool:
-        return reduced_size(node, self.editor[node.operands[0]].shape) <= TINY
+        return reduced_size(node, self.editor[node.operands[0]].shape) <= SHORT_ROW
 
     def _reduce_refusal(self, node: Node, group: Group, accesses: set[Access]) -> str | None:
         (access, *more), operand, root = accesses, self.editor[node.operands[0]].shape, group.root
