@@ -31,8 +31,13 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason="needs jax"))
         elif "jax-dependent" in item.cell.metadata.get("tags", ()) and saved_with != metadata.version("jax"):
             item.options["check"] = False  # Each release numbers its instructions and passes anew. The cell still runs.
-        if item.path.stem == "09_gpu":
-            try:
-                toolchain.compiler()
-            except xb.Error as error:
-                item.add_marker(pytest.mark.skip(reason=str(error)))
+        if item.path.stem == "09_gpu" and (reason := why_no_emulator()):
+            item.add_marker(pytest.mark.skip(reason=reason))
+
+
+def why_no_emulator():
+    try:
+        toolchain.compiler()
+    except xb.Error as error:
+        return str(error)
+    return None

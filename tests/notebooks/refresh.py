@@ -20,9 +20,8 @@ def refresh(path):
     if "jax_version" in kept:
         notebook.metadata["jax_version"] = metadata.version("jax")
     for cell in notebook.cells:
-        for output in cell.get("outputs", ()):
-            # Without a kernel, a viewer would show an error for the widget. It shows the picture instead.
-            output.get("data", {}).pop(WIDGET, None)
+        if cell.cell_type == "code":  # A widget's picture stays. The widget itself means nothing without its kernel.
+            cell.outputs = [output for output in cell.outputs if WIDGET not in output.get("data", ())]
     nbformat.write(notebook, path)
 
 
