@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from xlabench.backends import Executable
-from xlabench.backends.executable import _repeat as repeat
-from xlabench.backends.timing import Timing
+from xlabench.backends.timing import Timing, repeat
 
 
 class Timed(NamedTuple):
