@@ -15,8 +15,6 @@ from xlabench.evaluator.inputs import random_arguments
 from xlabench.ir import Instruction, Module
 from xlabench.kernels.plan.steps import Copy, Launch
 
-_repeat = repeat
-
 
 class Sample(NamedTuple):
     """The time that one kernel took in one run, over all its launches."""
