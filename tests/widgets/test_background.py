@@ -8,6 +8,7 @@ import pytest
 
 import xlabench as xb
 from tests.widgets.driving import PATIENCE, activation, click, region
+from xlabench.views.hlo import unfused_count
 from xlabench.widgets.tasks import Kind, Store, Task
 
 ENDLESS = xb.parse("""
@@ -114,7 +115,7 @@ def test_many_quick_changes_end_on_the_last_and_leave_nothing_behind(open_bench)
         bench.toggle(names[number * 7 % len(names)])
         time.sleep(0.001 * (number % 4))
     expected = xb.optimize(activation, bench.state.pipeline.values())
-    assert str(bench.module) == str(expected) and bench.figures["instructions"] == expected.instruction_count
+    assert str(bench.module) == str(expected) and bench.figures["instructions"] == unfused_count(expected)
     assert len(ipywidgets.Widget.widgets) == widgets
     bench.close()
     until(lambda: not any(thread.name == "xlabench workbench" for thread in threading.enumerate()))

@@ -73,7 +73,7 @@ def test_the_stepper_shows_each_stage_and_its_diff(open_bench):
     click(bench, "stage", "algsimp")
     assert len(bench.module.entry.instructions) == 6 and "3 removed" in region(bench, "view").text
     controls = region(bench, "controls").text
-    assert "algsimp −3" in controls and "call-inliner idle" in controls and "fusion +" in controls
+    assert "algsimp −3" in controls and "call-inliner idle" in controls and "fusion −3" in controls
     click(bench, "step", None, "-1")
     assert bench.module is activation
     assert bench.update(stage="algsimp").toggle("algsimp").state.stage is None

@@ -26,6 +26,11 @@ def rectangle(x: float, y: float, width: float, height: float, **attributes: obj
     return tag("rect", x=round(x, 1), y=round(y, 1), width=round(width, 1), height=round(height, 1), **attributes)
 
 
+def _shortened(name: str) -> str:
+    """Keeps the end, where the number is that tells instructions apart."""
+    return name if len(name) <= 26 else f"{name[:19]}…{name[-6:]}"
+
+
 def chart_html(chart: Chart, selected: str | None = None) -> Html:
     canvas = _Canvas(chart, selected)
     marks = within(BUDGET // 2, map(canvas.mark, chart.marks))
@@ -42,7 +47,7 @@ def chart_html(chart: Chart, selected: str | None = None) -> Html:
 class _Canvas:
     def __init__(self, chart: Chart, selected: str | None) -> None:
         self.chart, self.selected = chart, selected
-        self.y_ticks = [(value, clip(label, 26)) for value, label in chart.y.ticks(max(4, chart.height // 40))]
+        self.y_ticks = [(value, _shortened(label)) for value, label in chart.y.ticks(max(4, chart.height // 40))]
         self.left = 14 + _CHARACTER * max((len(label) for _, label in self.y_ticks), default=1)
         self.right, self.top = chart.width - 22, 22 if chart.y.label else 6
         self.bottom = chart.height - (34 if chart.x.label else 20)
@@ -71,7 +76,7 @@ class _Canvas:
         if isinstance(mark, Line):
             points = " ".join(f"{self.x(x):.1f},{self.y(y):.1f}" for x, y in mark.points)
             line = tag("polyline.dashed" if mark.dashed else "polyline", points=Html(points))
-            return join(line, self._label(*mark.points[-1], mark.label))
+            return join(line, self._label(*mark.points[-1], mark.label, rise=5))
         shape = self._box(mark) if isinstance(mark, Box) else self._dot(mark)
         hint = tag("title", clip(mark.hint, 300)) if mark.hint else None
         is_selected = bool(mark.instruction) and mark.instruction == self.selected
@@ -90,11 +95,11 @@ class _Canvas:
     def _dot(self, dot: Dot) -> Html:
         fill = tint(dot.color, 0 if dot.hollow else 0.6)
         circle = tag("circle", cx=f"{self.x(dot.x):.1f}", cy=f"{self.y(dot.y):.1f}", r=4.5, fill=fill, stroke=dot.color)
-        return join(circle, self._label(dot.x, dot.y, dot.label))
+        return join(circle, self._label(dot.x, dot.y, dot.label, rise=-14))
 
-    def _label(self, x: float, y: float, label: str) -> Html | None:
+    def _label(self, x: float, y: float, label: str, *, rise: int) -> Html | None:
         if not label:
             return None
         label = clip(label, 40)
         flip = self.x(x) + _CHARACTER * len(label) + 8 > self.chart.width
-        return text(self.x(x) + (-5 if flip else 6), max(self.y(y) - 5, 10), label, "", "end" if flip else None)
+        return text(self.x(x) + (-5 if flip else 6), max(self.y(y) - rise, 10), label, "", "end" if flip else None)

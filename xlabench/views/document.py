@@ -18,7 +18,7 @@ from xlabench.views.dataflow import Neighbourhood, graph_html, small_fusions
 from xlabench.views.diff import diff_html
 from xlabench.views.gpu_estimate import estimate_html
 from xlabench.views.graph_colors import by_kind
-from xlabench.views.hlo import bodies_html, entry_first, module_heading, shape_html
+from xlabench.views.hlo import bodies_html, entry_first, module_heading, shape_html, unfused_count
 from xlabench.views.literal import folded_leaves
 from xlabench.views.markup import Content, Html, byte_length, fold, join, left_out, note, problem, table, tag
 from xlabench.views.memory import memory_html
@@ -72,10 +72,10 @@ def _optimized(module: Module, passes: Sequence[Pass]) -> tuple[Module, Content]
         except Error as error:
             failure = problem(f"The page stops before {step.name}", str(error))
             break
-        change = "idle" if module is before else f"{module.instruction_count - before.instruction_count:+,}"
+        change = "idle" if module is before else f"{unfused_count(module) - unfused_count(before):+,}"
         name = tag("span.muted" if module is before else "span", step.name, title=step.explanation)
-        rows.append([name, f"{module.instruction_count:,}", change])
-    return module, (table(["pass", ">instructions", ">change"], rows), failure)
+        rows.append([name, f"{unfused_count(module):,}", change])
+    return module, (table(["pass", ">instructions, a fusion as one", ">change"], rows), failure)
 
 
 def _signature(module: Module) -> Content:

@@ -157,6 +157,12 @@ def entry_first(module: Module) -> list[Body]:
     return order + [body for name, body in module.bodies.items() if name not in seen]
 
 
+def unfused_count(module: Module) -> int:
+    """The number of instructions, with each fusion as one."""
+    fused = {node.callees[0] for body in module.bodies.values() for node in body.nodes if node.opcode == "fusion"}
+    return sum(len(body.nodes) for name, body in module.bodies.items() if name not in fused)
+
+
 def module_heading(module: Module) -> Html:
     counts = units.count(module.instruction_count, "instruction"), units.count(len(module.bodies), "computation")
     return heading(module.name, " in ".join(counts))

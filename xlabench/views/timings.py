@@ -75,14 +75,17 @@ def roofline_chart(profile: Profile, roof: Roofline, selected: str | None = None
     high = 3 * max([roof.flops, *(dot.y for dot in dots)])
     corners = [(left, left * roof.bandwidth), (ridge, roof.flops), (right, roof.flops)]
     label = f"{units.metric(roof.bandwidth, 'B/s')}, {units.metric(roof.flops, 'FLOP/s')}"
-    x, y = Axis("FLOPs for each byte", left, right, log=True), Axis("FLOP/s", low, high, units.metric, log=True)
-    roofs = [Line(corners, label)]
+    x, y = (
+        Axis("FLOPs for each byte", left, right, log=True),
+        Axis(f"FLOP/s; the roof is {label}", low, high, units.metric, log=True),
+    )
+    roofs = [Line(corners)]
     cached = max((rate for _, rate in roof.cache_bandwidths), default=0)
     if roof.bandwidth < cached < roof.flops / left:
         roofs.append(
             Line([(ridge, roof.flops), (roof.flops / cached, roof.flops), (left, left * cached)], "in cache", True)
         )
-    return Chart(x, y, [*roofs, *dots], width=width, height=230)
+    return Chart(x, y, [*roofs, *dots], width=width, height=260)
 
 
 def _kernel_row(kernel: KernelProfile, whole: float, selected: str | None) -> list[Content]:

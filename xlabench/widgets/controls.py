@@ -60,7 +60,7 @@ def _effect(outcome: Outcome | None, before: Outcome | None) -> tuple[str, str, 
     stage: Stage = outcome.value
     if stage.module is before.value.module:
         return "idle", "idle", note("It changed nothing here.")
-    old, new = before.value.module.instruction_count, stage.module.instruction_count
+    old, new = before.value.count, stage.count
     rules = [tag("div", code(rule), f" × {count:,}") for rule, count in stage.rules]
     short = f"{new - old:+,}".replace("-", "−") if new != old else "edits"
     return "", short, note(f"{old:,} → {units.count(new, 'instruction')}", rules)

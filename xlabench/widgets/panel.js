@@ -58,7 +58,7 @@ function render({ model, el }) {
   const send = (action, key, value) => model.send({ action, key, value });
   const sendControl = (control) =>
     send(control.dataset.do, control.dataset.key, control.type === "checkbox" ? control.checked : control.value);
-  let revealed = null;
+  let revealed, stageName;
   let wantsFile = false;
 
   function receive({ page, regions, file }) {
@@ -76,6 +76,9 @@ function render({ model, el }) {
     const place = selected && `${selected.closest(".xb-view").dataset.key} ${selected.dataset.i}`;
     if (selected && place !== revealed) reveal(selected, el);
     revealed = place;
+    const stage = el.querySelector(".xb-stage.current");
+    if (stage && stage.children[1].textContent !== stageName) reveal(stage, el);
+    stageName = stage?.children[1].textContent;
   }
 
   el.addEventListener("click", ({ target }) => {
@@ -86,6 +89,7 @@ function render({ model, el }) {
       sendControl(button);
     } else if (summary) {
       summary.parentElement.wasToggled = true;
+      requestAnimationFrame(() => summary.matches(".xb-stage [open] > *") && reveal(summary.closest(".xb-stage"), el));
       const lines = summary.closest(".xb-copy:not([open])")?.querySelector("pre");
       if (lines) navigator.clipboard?.writeText(lines.textContent).catch(() => {});
     } else if (named?.dataset.open) {

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import re
-import textwrap
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from xlabench import passes
 from xlabench.passes import Pass
 from xlabench.passes.pipeline import default_passes
 from xlabench.widgets.options import is_literal, options_of
-from xlabench.widgets.state import FIELDS, State
+from xlabench.widgets.state import FIELDS, INPUT, State
 
-_NOT_SETTINGS = ("passes", "search", "flipped", "element")
+_WIDTH = 100
+_NOT_SETTINGS = ("passes", "off", "search", "flipped", "element")
 
 
 def _pass_code(step: Pass, usual: Mapping[type[Pass], Pass]) -> str:
@@ -29,46 +28,46 @@ def _pass_code(step: Pass, usual: Mapping[type[Pass], Pass]) -> str:
     return repr(step.name + f"({written})" * bool(written))
 
 
-def _passes_code(steps: Iterable[Pass], target: str) -> str:
+def _wrapped(opening: str, items: Iterable[str], closing: str) -> str:
+    """Lines that break only between items."""
+    lines = [opening]
+    for item in items:
+        if len(lines[-1]) + len(item) > _WIDTH and lines != [opening]:
+            lines.append("    ")
+        lines[-1] += f"{item}, "
+    return "\n".join(line.rstrip() for line in lines).removesuffix(",") + closing
+
+
+def _passes_code(name: str, steps: Iterable[Pass], target: str) -> str:
     usual = {type(step): step for step in default_passes(target)}
-    items = [_pass_code(step, usual).replace(" ", "\0") for step in steps]
-    lines = textwrap.wrap(", ".join(items), 90, break_long_words=False, break_on_hyphens=False)
-    return "[" + "\n    ".join(lines).replace("\0", " ") + "]"
-
-
-def _settings(state: State) -> dict[str, str]:
-    usual = State().changed(target=state.target).with_users_passes()
-    settings: dict[str, Any] = {"target": state.target} if state.target != "cpu" else {}
-    settings |= {name: getattr(state, name) for name in FIELDS if getattr(state, name) != getattr(usual, name)}
-    written = {
-        name: repr(sorted(value) if name == "off" else value)
-        for name, value in settings.items()
-        if name not in _NOT_SETTINGS
-    }
-    if state.passes != usual.passes or not usual.off <= state.off:
-        written |= {"passes": _passes_code(state.passes, state.target), "off": repr(sorted(state.off))}
-    return written
+    return _wrapped(f"{name} = [", [_pass_code(step, usual) for step in steps], "]")
 
 
 def reproduce(state: State, *, has_given_stages: bool) -> str:
     """Lines that use the names `xb`, `module` and `arguments`, and `stages` where the workbench was given some."""
-    settings = _settings(state)
+    usual = State().changed(target=state.target).with_users_passes()
+    differing = [name for name in FIELDS if getattr(state, name) != getattr(usual, name) and name not in _NOT_SETTINGS]
+    settings = {name: repr(getattr(state, name)) for name in ["target"] * (state.target != "cpu") + differing}
+    lines = []
+    if state.layouts:
+        lines.append(_wrapped("layouts = {", [f"{key!r}: {text!r}" for key, text in state.layouts.items()], "}"))
+        settings["layouts"] = "layouts"
     if has_given_stages:
         settings["stages"] = "stages"
-        lines = [
-            f"program = {{'input': module, **stages}}[{state.stage!r}]"
-            if state.stage
-            else "*_, program = stages.values()"
-        ]
+        shown = (
+            "module" if state.stage == INPUT else f"stages[{repr(state.stage) if state.stage else 'list(stages)[-1]'}]"
+        )
+        lines.append(f"program = {shown}")
     else:
-        names = list(state.pipeline)
-        last = len(names) if state.stage is None else names.index(state.stage) + 1 if state.stage in names else 0
-        pinned = f"module.with_layouts({dict(state.layouts)!r})" if state.layouts else "module"
-        steps = _passes_code(list(state.pipeline.values())[:last], state.target)
-        lines = [f"passes = {steps}", f"program = xb.optimize({pinned}, passes, target={state.target!r})"]
-    keywords = "".join(f", {name}={value}" for name, value in settings.items())
-    lines += [
-        f"# To run it: xb.compile(program, backend={state.backend!r}, passes=[])(*arguments)",
-        f"xb.Workbench(module, *arguments{keywords})",
-    ]
-    return "\n".join(lines)
+        steps = tuple(state.pipeline.values())[: [INPUT, *state.pipeline].index(state.stage) if state.stage else None]
+        lines.append(_passes_code("passes", steps, state.target))
+        if state.passes != usual.passes:
+            settings["passes"] = "passes" if steps == state.passes else "pipeline"
+            lines += [_passes_code("pipeline", state.passes, state.target)] * (steps != state.passes)
+        if state.off != usual.off:
+            settings["off"] = repr(sorted(state.off))
+        pinned = "module.with_layouts(layouts)" if state.layouts else "module"
+        lines.append(f"program = xb.optimize({pinned}, passes, target={state.target!r})")
+    lines.append(f"# To run it: xb.compile(program, backend={state.backend!r}, passes=[])(*arguments)")
+    keywords = [f"{name}={value}" for name, value in settings.items()]
+    return "\n".join([*lines, _wrapped("xb.Workbench(", ["module", "*arguments", *keywords], ")")])

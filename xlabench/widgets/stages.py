@@ -4,22 +4,30 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from xlabench.core import Error, did_you_mean
 from xlabench.ir import Module
 from xlabench.passes import Pass
 from xlabench.passes.pipeline import run_pass
+from xlabench.views.hlo import unfused_count
 from xlabench.widgets.state import INPUT, State
 from xlabench.widgets.tasks import Kind, Outcome, Store, Task
 
 _PINNED, _PASS, _GIVEN = Kind(16), Kind(192), Kind(64)
 
 
-class Stage(NamedTuple):
+@dataclass(frozen=True)
+class Stage:
     module: Module
     rules: tuple[tuple[str, int], ...] = ()
     """How many of its instructions each of the pass's rules made or changed."""
+
+    @cached_property
+    def count(self) -> int:
+        return unfused_count(self.module)
 
 
 class Shown(NamedTuple):

@@ -10,6 +10,7 @@ from xlabench.backends.timing import Profile, Timing
 from xlabench.backends.units import bytes_text, seconds_text
 from xlabench.evaluator.distance import Distance
 from xlabench.views import units
+from xlabench.views.hlo import unfused_count
 from xlabench.views.markup import Content, Html, join, measured, tag
 from xlabench.widgets.inputs import button
 from xlabench.widgets.scene import Missing, Scene
@@ -64,7 +65,7 @@ def _time_change(now: Timing | Estimate, before: Timing | Estimate) -> Content:
         is_noise = slower.quartiles[0] <= faster.quartiles[1] * (1 + _NOISE)
         return "within noise" if is_noise else _pace(now.median, before.median)
     if isinstance(now, Estimate) and isinstance(before, Estimate):
-        return _pace(now.seconds, before.seconds) if now.seconds != before.seconds else "same"
+        return _pace(now.seconds, before.seconds) if abs(now.seconds - before.seconds) > 0.005 * now.seconds else "same"
     return "baseline was " + ("measured" if isinstance(now, Estimate) else "estimated")
 
 
@@ -96,7 +97,7 @@ class Figure(NamedTuple):
 
 
 FIGURES = (
-    Figure("instructions", "Instructions", "In all computations", lambda _, shown: shown.module.instruction_count),
+    Figure("instructions", "Instructions", "A fusion counts as one", lambda _, shown: unfused_count(shown.module)),
     Figure("kernels", "Kernels", "In the plan that runs", lambda *at: _plan(*at).kernel_count),
     Figure("copies", "Copies", "Copy instructions, fused or not", _copies),
     Figure(
@@ -126,7 +127,8 @@ def _cell(scene: Scene, figure: Figure, is_baseline: bool) -> Html:
         elif missing.why != "pending":
             change = tag("span.bad" if missing.why == "failed" else "span", missing.why, title=missing.message)
     else:
-        value = figure.show(now)
+        is_stand_in = figure.name == "error" and scene.backend(scene.shown) != scene.shown.state.backend
+        value = figure.show(now), tag("small", " in the evaluator") if is_stand_in else None
         try:
             change = None if is_baseline else figure.change(now, figure.find(scene, scene.baseline))
         except Missing:

@@ -79,12 +79,10 @@ def _hlo(scene: Scene) -> Content:
     shown, module = scene.shown, scene.module
     others = {"stage": shown.previous, "baseline": scene.baseline.module, "original": scene.experiments.original}
     mode = scene.state.diff or ("stage" if shown.state.stage else "baseline")
-    other = others.get(mode) or module
+    other, budget = others.get(mode) or module, BUDGET // 10 if scene.is_picture else BUDGET
 
     def text() -> Html:
-        return bodies_html(
-            module, entry_first(module), scene.selected_path, BUDGET // 10 if scene.is_picture else BUDGET * 2 // 3
-        )
+        return bodies_html(module, entry_first(module), scene.selected_path, budget)
 
     labels = {"none": "Text", "stage": "Diff of this stage", "baseline": "from baseline", "original": "from original"}
     try:
@@ -93,7 +91,7 @@ def _hlo(scene: Scene) -> Content:
         return _toolbar(segments("diff", labels, mode), tag("span.muted", clip(missing.message, 200))), text()
     mode = mode if scene.state.diff or changes else "none"
     remark = "" if mode == "none" else "no change" if changes is None else changes.summary
-    body = diff_html(changes, scene.selected_path, BUDGET * 2 // 3) if changes else text()
+    body = diff_html(changes, scene.selected_path, budget) if changes else text()
     return _toolbar(segments("diff", labels, mode), " ", tag("span.muted", remark)), body
 
 
