@@ -64,10 +64,11 @@ def growth(count):
         if number % (count // 2) == 0:
             gc.collect()
             objects = gc.get_objects()
+            widgets = sum(isinstance(each, ipywidgets.Widget) for each in objects)
             figures = sum(type(each).__name__.endswith("Figure") and hasattr(each, "savefig") for each in objects)
             print(
                 f"  after {number}: {psutil.Process().memory_info().rss >> 20} MiB, {len(objects):,} objects, "
-                f"{len(ipywidgets.Widget.widgets)} widgets, {figures} figures, {threading.active_count()} threads"
+                f"{widgets} widgets, {figures} figures, {threading.active_count()} threads"
             )
             del objects
             sys.stdout.flush()

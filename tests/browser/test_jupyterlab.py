@@ -96,7 +96,7 @@ def test_the_controls_and_each_tab(lab):
     with lab.page.expect_download() as download:
         panel.get_by_role("button", name="Save a trace").click()
     assert json.loads(download.value.path().read_text())["traceEvents"][1]["dur"] > 0
-    expect(visit(panel, "Values")).to_contain_text("its last value")
+    expect(visit(panel, "Values")).to_contain_text("deviation")
     expect(visit(panel, "Code")).to_contain_text("define ")
     visit(panel, "Graph").get_by_text("parameter a").click(force=True)
     expect(inspector).to_contain_text("parameter(0)")

@@ -1,7 +1,10 @@
 """Failing, slow and endless work."""
 
+import subprocess
+import sys
 import threading
 import time
+import weakref
 
 import ipywidgets
 import pytest
@@ -110,15 +113,33 @@ def test_a_timing_is_taken_again_if_anything_was_drawn_meanwhile(open_bench):
 
 def test_many_quick_changes_end_on_the_last_and_leave_nothing_behind(open_bench):
     bench = open_bench(activation, backend="evaluator").wait(PATIENCE)
-    names, widgets = list(bench.state.rows), len(ipywidgets.Widget.widgets)
+    names, widgets = list(bench.state.rows), len(ipywidgets.Widget.get_manager_state()["state"])
     for number in range(150):
         bench.toggle(names[number * 7 % len(names)])
         time.sleep(0.001 * (number % 4))
     expected = xb.optimize(activation, bench.state.pipeline.values())
     assert str(bench.module) == str(expected) and bench.figures["instructions"] == unfused_count(expected)
-    assert len(ipywidgets.Widget.widgets) == widgets
+    assert len(ipywidgets.Widget.get_manager_state()["state"]) == widgets
     bench.close()
     until(lambda: not any(thread.name == "xlabench workbench" for thread in threading.enumerate()))
+
+
+def test_older_workbenches_give_up_their_arrays_but_still_work(open_bench):
+    first = open_bench(activation, backend="evaluator")
+    timing, held = first.figures["time"], weakref.ref(first.arguments[0])
+    for _ in range(3):
+        open_bench(activation, backend="evaluator")
+    assert held() is None and first.figures["time"] is timing
+    assert "deviation" in region(first.update(tab="values"), "view").text
+    first.close()
+    with pytest.raises(xb.Error, match="closed"):
+        first.toggle("fusion")
+
+
+def test_python_ends_cleanly_while_a_workbench_runs_for_ever():
+    program = f"import time, xlabench as xb; xb.Workbench(xb.parse({str(ENDLESS)!r})).wait(runs=False); time.sleep(1)"
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=PATIENCE)
+    assert (ended.returncode, ended.stderr) == (0, "")
 
 
 def test_the_store_forgets_what_was_used_longest_ago():

@@ -64,6 +64,7 @@ def test_precision_shows_as_error_in_the_strip_and_the_graph(open_bench):
     assert 1e-4 < bench.figures["error"].relative < 0.1
     errors = bench._session.scene().run(bench._session.experiments.errors(bench.module))
     assert errors["activation/a"] == 0 and errors[bench.module.entry.root.path] > 1e-4
+    assert 1e-4 < errors[bench.module["a"].users[0].path] < 2**-8  # The convert's own rounding.
 
 
 def test_the_stepper_shows_each_stage_and_its_diff(open_bench):
@@ -73,7 +74,9 @@ def test_the_stepper_shows_each_stage_and_its_diff(open_bench):
     click(bench, "stage", "algsimp")
     assert len(bench.module.entry.instructions) == 6 and "3 removed" in region(bench, "view").text
     controls = region(bench, "controls").text
-    assert "algsimp −3" in controls and "call-inliner idle" in controls and "fusion −3" in controls
+    assert (
+        "algsimp −3" in controls and "call-inliner idle" in controls and " × 1" in controls and "fusion −3" in controls
+    )
     click(bench, "step", None, "-1")
     assert bench.module is activation
     assert bench.update(stage="algsimp").toggle("algsimp").state.stage is None
@@ -183,6 +186,16 @@ def test_a_finding_opens_on_its_instruction_and_arguments(open_bench):
     finding = xb.first_nan(xb.computation("f32[2]")(lambda x: hlo.log(x) + 1), np.float32([1, -1]))
     bench = open_bench(finding, tab="values")
     assert "log.1" in region(bench, "inspector").text and "0 NaN" in region(bench, "view").text
+
+
+def test_a_value_in_a_loop_is_the_first_with_a_nan(open_bench):
+    def countdown(n):
+        return hlo.while_(lambda x: x < 2, lambda x: hlo.select(hlo.sqrt(x) > 9, x, x + 1), n)
+
+    module = xb.computation("f32[]")(countdown)
+    for start, expected in ((-1, "NaN"), (0, "1")):
+        bench = open_bench(module, start, passes=[], tab="values", selected="sqrt.1", backend="evaluator")
+        assert f"the last {expected} " in region(bench, "view").text
 
 
 def test_without_a_gpu_times_are_estimates(open_bench, monkeypatch):

@@ -144,7 +144,7 @@ def _box(instruction: Instruction, paint: Paint, hidden_neighbours: int) -> _Box
     if node.opcode == "constant" and node.shape.is_array and node.shape.rank == 0:
         return _Box(instruction, paint, clip(printer.operands_text(node), 16), shape, "", hidden_neighbours)
     title = str(node.attrs.get("custom_call_target") or node.opcode)
-    detail = f"{shape}  {paint.figure}".strip()
+    detail = f"{shape} · {paint.figure}" if paint.figure else shape
     return _Box(instruction, paint, clip(title, 30), clip(node.name, 28), detail, hidden_neighbours)
 
 
@@ -181,7 +181,7 @@ def _button(x: float, y: float, sign: str, hint: str, **action: str) -> Html:
 
 def _cluster(fusion: Instruction, paint: Paint, top_left: Point, bottom_right: Point, selected: str | None) -> Html:
     (x, y), (right, bottom) = top_left, bottom_right
-    label = clip(f"{paint.figure} {fusion.name}".strip(), int((right - x - 26) / _CHARACTER))
+    label = clip(f"{paint.figure} · " * bool(paint.figure) + fusion.name, int((right - x - 26) / _CHARACTER))
     fill = colors.tint(paint.color, paint.strength / 3)
     return tag(
         "g" + ".on" * (fusion.path == selected),

@@ -23,9 +23,11 @@ def _diff(diff: Diff) -> Html:
 
 
 def diff_html(diff: Diff, selected: str | None = None, budget: int = BUDGET) -> Html:
-    """The computations that changed, the entry first."""
+    """The computations that changed, the entry first. A small module is shown whole."""
     where = (selected or "").rpartition("/")[0]
-    parts = [part for part in diff.computations if part or part.name == where]
+    is_small = diff.after.instruction_count <= _WHOLE_UP_TO
+    context = {where, *(body.name for body in diff.after.bodies.values() if is_small and not body.binary_op)}
+    parts = [part for part in diff.computations if part or part.name in context]
     parts.sort(key=lambda part: (part.name != diff.after.entry_name, part.name != where, part.after is None))
     folds = []
     for part in parts:
@@ -40,9 +42,9 @@ def diff_html(diff: Diff, selected: str | None = None, budget: int = BUDGET) -> 
         budget -= byte_length(folds[-1])
     unchanged = len(diff.computations) - len(parts)
     return listing(
-        [note(clip(line, 400)) for line in diff.header[:10]],
         folds,
         left_out(len(parts) - len(folds), "changed computation"),
+        [note(clip(line, 400).replace(" -> ", " → ")) for line in diff.header[:10]],
         note(units.count(unchanged, "computation"), " unchanged.") if unchanged else None,
     )
 
@@ -50,7 +52,7 @@ def diff_html(diff: Diff, selected: str | None = None, budget: int = BUDGET) -> 
 def _remark(part: ComputationDiff) -> str:
     counts = Counter(line.kind for line in part.lines if line.kind != "same")
     state = ["new"] if part.before is None else ["gone"] if part.after is None else []
-    return ", ".join(state + [f"{count:,} {kind.replace('-', ' ')}" for kind, count in counts.items()])
+    return ", ".join(state + [f"{count:,} {kind.replace('-', ' ')}" for kind, count in counts.items()]) or "unchanged"
 
 
 def _rows(part: ComputationDiff, selected: str | None) -> Iterator[Line | int]:
@@ -77,4 +79,4 @@ def _row_html(row: Line | int, selected: str | None) -> Html:
     sign = tag("del" if is_gone else "ins", _SIGNS[row.kind], title=row.kind.replace("-", " "))
     details = clip("; ".join(row.details), 400).replace(" -> ", " → ")
     remark = tag("span.xb-remark", details) if details and row.kind != "moved-in" else None
-    return line_html(instruction, selected, row.kind.partition("-")[0], sign, remark, is_gone=is_gone)
+    return line_html(instruction, selected, row.kind, sign, remark, is_gone=is_gone)

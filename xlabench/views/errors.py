@@ -33,7 +33,7 @@ def _ulps(actual: Array, reference: Array) -> Array:
             coarser = min(floats, key=lambda info: info.nmant)
             exponent = np.frexp(np.maximum(np.abs(b), float(coarser.smallest_normal)))[1]
             error = np.ldexp(error, coarser.nmant + 1 - exponent)
-    same = (a == b) | (np.isnan(a) & np.isnan(b))
+        same = (a == b) | (np.isnan(a) & np.isnan(b))
     return np.where(same, 0, np.where(np.isfinite(a) & np.isfinite(b), error, np.inf))
 
 
@@ -51,7 +51,7 @@ def _pair_html(actual: Array, reference: Array, apart: Distance, titles: Sequenc
     def panel(title: str, array: Array) -> Content:
         if fits_in_table(array.shape):
             return tag("div.xb-legend", title), value_table(array)
-        return tag("div.xb-legend", title), heatmap_html(array, summarize(array), width=232)
+        return tag("div.xb-legend", title), heatmap_html(array, summarize(array), width=200)
 
     if not apart.unequal:
         return join(note("Every element is the same in both."), panel("", actual))

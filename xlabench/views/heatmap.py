@@ -123,9 +123,9 @@ def _sign(value: float) -> str:
     return "×" if math.isnan(value) else "▲" if value > 0 else "▼"
 
 
-def heatmap_html(array: Array, summary: Summary, width: int = 384) -> Html:
+def heatmap_html(array: Array, summary: Summary, width: int = 352) -> Html:
     shown, total = facets(array)
-    room = (width, width // 2) if total == 1 else (96, 96)
+    room = (width, width // 2) if total == 1 else (88, 88)
     low, high = color_range(summary)
     scale = [
         swatch(colors.BLUE if low < 0 < high else "#8882", "≤ " * (low > summary.low) + units.number(low, 3)),

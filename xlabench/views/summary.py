@@ -75,4 +75,4 @@ def histogram_chart(summary: Summary) -> Chart:
         edges = [_between(low, high, i / _BINS) for i in range(_BINS + 1)]
         boxes = [Box(a, b, 0, int(count)) for a, b, count in zip(edges, edges[1:], summary.histogram) if count]
     counts = Axis("elements", 0, max(int(summary.histogram.max()), 2), units.metric, whole=True)
-    return Chart(Axis("", low, high), counts, boxes, width=300, height=150)
+    return Chart(Axis("", low, high), counts, boxes, width=270, height=170)

@@ -67,11 +67,12 @@ def _effect(outcome: Outcome | None, before: Outcome | None) -> tuple[str, str, 
 
 
 def _about(name: str, step: Pass, state: State) -> Content:
+    explanation = tag("div", [code(part) if i % 2 else part for i, part in enumerate(step.explanation.split("`"))])
     if name not in state.rows:
-        return tag("div", step.explanation)
+        return explanation
     position = list(state.rows).index(name)
     return (
-        tag("div", step.explanation),
+        explanation,
         [option_html(name, step, option) for option in options_of(step)],
         tag(
             "div",

@@ -30,9 +30,10 @@ from xlabench.widgets.tasks import Kind, Store, Task
 T = TypeVar("T")
 
 _PLAN, _COST, _DIFF, _CHECK = Kind(24), Kind(8), Kind(12), Kind(8)
-_ARGUMENTS, _REFERENCE, _REFERENCE_SAMPLES = Kind(1), Kind(1), Kind(1)
-_EXECUTABLE, _ESTIMATE, _RESOURCES = Kind(4, interruptible=False), Kind(8), Kind(8, interruptible=False)
-_RESULT, _VALUE, _PROFILE, _ERROR, _ERRORS = Kind(2), Kind(3), Kind(48), Kind(48), Kind(4)
+_ESTIMATE, _RESOURCES = Kind(8), Kind(8, interruptible=False)
+_PROFILE, _ERROR, _ERRORS = Kind(48), Kind(48), Kind(4)
+_EXECUTABLE = Kind(4, interruptible=False, is_bulky=True)
+_ARGUMENTS, _REFERENCE, _REFERENCE_SAMPLES, _RESULT, _VALUE = (Kind(n, is_bulky=True) for n in (1, 1, 1, 2, 3))
 
 _SAMPLE_SIZE = 2048
 _HEAVY_FLOPS, _HEAVY_BYTES = 3e11, 2 << 30
@@ -125,19 +126,23 @@ class Experiments:
         return Task(_ERROR, (module, backend), "Measuring the error", measure)
 
     def value(self, instruction: Instruction) -> Task[Literal]:
-        """An instruction's last value in the evaluator."""
+        """An instruction's value in the evaluator: of those that a loop gives it, the first with a NaN or the last."""
 
         def find() -> Literal:
             if instruction.opcode == "parameter" and instruction.body is instruction.module.entry_body:
                 return Literal.of(
                     self._store.get(self.arguments())[instruction.node.attrs["number"]], instruction.shape
                 )
-            found: dict[str, Value] = {}
-            wanted = instruction.path
-            self._evaluate(instruction.module, lambda path, value: path == wanted and found.update(last=value))
+            found: list[Value] = []
+
+            def keep(path: str, value: Value) -> None:
+                if path == instruction.path and not (found and _has_nan(Literal(instruction.shape, found[0]))):
+                    found[:] = [value]
+
+            self._evaluate(instruction.module, keep)
             if not found:
                 raise Error(f"{instruction.name} has no value: it did not run, or is part of a reducer or a comparator")
-            return Literal(instruction.shape, found["last"])
+            return Literal(instruction.shape, found[0])
 
         return Task(_VALUE, (instruction.module, instruction.path), f"Evaluating {instruction.name}", find)
 
@@ -161,7 +166,7 @@ class Experiments:
         self._evaluate(module, keep)
         return samples
 
-    def _evaluate(self, module: Module, see: Callable[[str, Value], object] | None = None) -> Literal:
+    def _evaluate(self, module: Module, see: Callable[[str, Value], None] | None = None) -> Literal:
         def observe(stack: Sequence[Frame], node: Node, operands: Sequence[Value], value: Value) -> Value:
             if see:
                 see(f"{stack[-1].body.name}/{node.name}", value)
@@ -170,28 +175,31 @@ class Experiments:
         return execute(module, self._store.get(self.arguments()), self._run_options, observe if see else None)
 
 
+def _has_nan(literal: Literal) -> bool:
+    return any(np.isnan(leaf).any() for leaf in literal.leaves())
+
+
 def _errors(
     module: Module, samples: Mapping[str, Array], original: Module, reference: Mapping[str, Array]
 ) -> dict[str, float]:
-    """An instruction stands for the nearest in value of those it came from that have its opcode and dimensions."""
-    sampled = [
-        each for computation in original.computations for each in computation.instructions if each.path in reference
-    ]
+    """An instruction stands for the nearest in value of those it came from that have its opcode and dimensions.
+
+    A convert or a copy stands for what its operand does, and a fusion for what its root does.
+    """
     originals: dict[str, list[Instruction]] = defaultdict(list)
-    for was in sampled:
+    for was in (each for part in original.computations for each in part.instructions if each.path in reference):
         originals[was.path].append(was)
         originals[was.name].append(was)  # What moved into a fusion unchanged is known only by its name.
-    instructions = [each for computation in module.computations for each in computation.instructions]
-    found: dict[str, list[float]] = defaultdict(list)
-    for each in (each for each in instructions if each.path in samples):
+    errors: dict[str, float] = {}
+    counterparts: dict[str, str] = {}
+    for each in (each for part in module.computations for each in part.instructions if each.path in samples):
         keys = each.node.origin.originals if each.node.origin else [each.path if each.path in reference else each.name]
-        for was in (was for key in keys for was in originals[key]):
-            if (was.opcode, was.shape.dimensions) == (each.opcode, each.shape.dimensions):
-                found[each.path].append(distance([samples[each.path]], [reference[was.path]]).error)
-    errors = {path: min(candidates) for path, candidates in found.items()}
-    for each in instructions:
-        if each.opcode in ("convert", "copy") and each.path not in errors and each.operands[0].path in errors:
-            errors[each.path] = errors[each.operands[0].path]
-        elif each.opcode == "fusion" and (root := each.called_computations[0].root.path) in errors:
-            errors[each.path] = errors[root]
+        alike = each.opcode, each.shape.dimensions
+        paths = [was.path for key in keys for was in originals[key] if (was.opcode, was.shape.dimensions) == alike]
+        if not paths and each.opcode in ("convert", "copy", "fusion"):
+            source = each.called_computations[0].root if each.opcode == "fusion" else each.operands[0]
+            paths = [counterparts[source.path]] if source.path in counterparts else []
+        if paths:
+            apart = [(distance([samples[each.path]], [reference[path]]).error, path) for path in paths]
+            errors[each.path], counterparts[each.path] = min(apart)
     return errors

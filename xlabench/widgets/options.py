@@ -34,6 +34,12 @@ def _choices(step: Pass, option: str) -> tuple[Any, ...]:
     return ()
 
 
+def _written(value: object) -> str:
+    if isinstance(value, tuple) and all(isinstance(part, str) for part in value):
+        return ", ".join(value)
+    return value if isinstance(value, str) else repr(value)
+
+
 def option_html(row: str, step: Pass, option: str) -> Html:
     value, key, label = getattr(step, option), f"{row} {option}", option.replace("_", " ")
     if isinstance(value, bool):
@@ -41,7 +47,7 @@ def option_html(row: str, step: Pass, option: str) -> Html:
     elif choices := _choices(step, option):
         control = select("option", key, {repr(choice): str(choice) for choice in choices}, repr(value), label)
     elif is_literal(value):
-        control = text_box("option", key, value if isinstance(value, str) else repr(value), label)
+        control = text_box("option", key, _written(value), label, "none")
     else:
         control = code(clip(type(value).__name__, 40))
     return labelled(label, control)

@@ -34,6 +34,8 @@ _RUN_OPTIONS = [each.name for each in fields(RunOptions)]
 _SETTLE_SECONDS = 0.15
 """A run waits so long after a change, for the next click and for the browser to finish painting."""
 
+_KEEP_ARRAYS = 3
+
 live_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 
 
@@ -48,8 +50,8 @@ class Session:
         settings = {name: value for name, value in settings.items() if name not in options}
         self.experiments = Experiments(module, arguments, options, self._store, self._undisturbed)
         self.stages, self.presets = Stages(module, stages, self._store), Presets(module)
-        self._drawer = Worker(self._draw, self._changed, self._report)
-        self._runner = Worker(self._run, self._changed, self._report)
+        self._drawer = Worker(self._draw, self._changed, lambda: self.on_change())
+        self._runner = Worker(self._run, self._changed, lambda: self.on_change())
         first = {"stage": INPUT} if module.instruction_count > LARGE else {}
         self.state = self._checked(State().changed(**first | settings), None)
         self.shown = Shown(replace(self.state, stage=INPUT), INPUT, module, None)
@@ -58,10 +60,13 @@ class Session:
         self.regions: dict[str, str] = {}
         """The HTML of each part of the workbench, as last drawn."""
         self.on_change: Callable[[], None] = lambda: None
-        self._generation, self._drawn, self._drawings, self._changed_at = 0, -1, 0, 0.0
+        self._generation, self._drawn, self._drawings, self._changed_at = 0, -1, 0, time.monotonic()
         self._wanted: list[Task[Any]] = []
         self._refusal: str | None = None
         self._is_cancelled = self._may_run_heavy = False
+        # Running a cell again leaves its last workbench alive but out of sight, so older ones give up their arrays.
+        for older in sorted(live_sessions, key=lambda session: -session._changed_at)[_KEEP_ARRAYS - 1 :]:
+            older._store.clear(bulky_only=True)
         live_sessions.add(self)
 
     def _checked(self, state: State, old: State | None) -> State:
@@ -77,6 +82,8 @@ class Session:
 
     def change(self, edit: Callable[[State], State]) -> None:
         """Returns at once. A state that cannot be is refused with an error, and changes nothing."""
+        if self not in live_sessions:
+            raise Error("this workbench is closed")
         with self._changed:
             old, self.state = self.state, self._checked(edit(self.state), self.state)
             self._refusal = None
@@ -88,7 +95,8 @@ class Session:
     def redraw(self) -> None:
         with self._changed:
             self._generation += 1
-            self._drawer.wake()
+            if self in live_sessions:
+                self._drawer.wake()
 
     def refuse(self, message: str) -> None:
         """Show why something that the user entered was not taken."""
@@ -204,9 +212,6 @@ class Session:
             return tag("span.muted", "Cancelled ", button("Resume", "run"))
         tasks = self._drawer.tasks or self._runner.tasks or self._wanted[:1]
         return tag("span.xb-busy", tasks[-1].label, "… ", button("Cancel", "cancel")) if tasks else Html()
-
-    def _report(self) -> None:
-        self.on_change()
 
 
 def _program(state: State) -> tuple[object, ...]:

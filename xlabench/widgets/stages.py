@@ -12,6 +12,7 @@ from xlabench.core import Error, did_you_mean
 from xlabench.ir import Module
 from xlabench.passes import Pass
 from xlabench.passes.pipeline import run_pass
+from xlabench.passes.rewrite import RulePass
 from xlabench.views.hlo import unfused_count
 from xlabench.widgets.state import INPUT, State
 from xlabench.widgets.tasks import Kind, Outcome, Store, Task
@@ -23,7 +24,7 @@ _PINNED, _PASS, _GIVEN = Kind(16), Kind(192), Kind(64)
 class Stage:
     module: Module
     rules: tuple[tuple[str, int], ...] = ()
-    """How many of its instructions each of the pass's rules made or changed."""
+    """How often each of the pass's rules fired."""
 
     @cached_property
     def count(self) -> int:
@@ -100,11 +101,8 @@ class Stages:
 def _pass(step: Pass, module: Module, number: int, total: int) -> Task[Stage]:
     def run() -> Stage:
         after = run_pass(step, module)
-        bodies = (body for name, body in after.bodies.items() if body is not module.bodies.get(name))
-        latest = (node.origin.steps[-1] for body in bodies for node in body.nodes if node.origin and node.origin.steps)
-        return Stage(
-            after, tuple(Counter(s.rule for s in latest if s.pass_name == step.name and s.rule).most_common(8))
-        )
+        fired = step.fired(module) if isinstance(step, RulePass) and after is not module else Counter[str]()
+        return Stage(after, tuple(fired.most_common(8)))
 
     # A user's pass may have options that cannot be hashed.
     return Task(_PASS, (module, type(step), repr(step)), f"Pass {number} of {total}: {step.name}", run)

@@ -54,7 +54,8 @@ def _amount_change(show: Callable[[int], str]) -> Callable[[int, int], Content]:
     def change(now: int, before: int) -> Content:
         if now == before:
             return "same"
-        return _moved(now > before, show(abs(now - before)) + (f" ({_ratio(now, before)})" if before and now else ""))
+        has_ratio = now and before and abs(now - before) * 1000 >= before
+        return _moved(now > before, show(abs(now - before)) + (f" ({_ratio(now, before)})" if has_ratio else ""))
 
     return change
 
@@ -77,6 +78,8 @@ def _pace(now: float, before: float) -> Content:
 def _error_change(now: Distance, before: Distance) -> Content:
     if str(now) == str(before):
         return "same"
+    if now.mismatched == before.mismatched and before.relative / 2 < now.relative < before.relative * 2:
+        return f"was {before}"
     return _moved((now.mismatched, now.relative) > (before.mismatched, before.relative), f"was {before}")
 
 

@@ -148,7 +148,8 @@ def _values(scene: Scene) -> Content:
 
     values = picture("values", lambda: values_html(value)), _bits(scene, value)
     if selected:
-        return heading(link(selected), shape_html(selected.shape), "its last value in the evaluator"), values
+        in_loop = "; in a loop, the first with a NaN or else the last" * (selected.body is not module.entry_body)
+        return heading(link(selected), shape_html(selected.shape), "in the evaluator" + in_loop), values
     title = heading("Result", shape_html(value.shape), f"on the {backend}")
     return measured(title, values, heading("Against the original, in the evaluator"), picture("error", against))
 
@@ -260,6 +261,6 @@ def inspector_html(scene: Scene) -> Html:
     return join(
         tag("div.xb-corner", button("×", "select", hint="Clear the selection")),
         matches if state.search and len(found) != 1 else None,
-        why_html(why(scene.module, selected)) if selected else absent,
+        _attempt(lambda: why_html(why(scene.module, selected))) if selected else absent,
         note("It runs inside ", link(kernel), ".") if kernel and kernel != scene.selected_path else None,
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import sys
 import threading
@@ -28,6 +29,8 @@ class Kind:
     """How many outcomes are remembered."""
     interruptible: bool = True
     """Whether newer work may stop it. The user's Cancel stops anything."""
+    is_bulky: bool = False
+    """Whether its outcomes hold arrays or machine code."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,9 +88,11 @@ class Store:
             raise Error(error)
         return value
 
-    def clear(self) -> None:
+    def clear(self, *, bulky_only: bool = False) -> None:
         with self._lock:
-            self._outcomes.clear()
+            for kind, outcomes in self._outcomes.items():
+                if kind.is_bulky or not bulky_only:
+                    outcomes.clear()
 
 
 class Worker:
@@ -169,7 +174,8 @@ class Worker:
                 return
         retry = threading.Timer(0.05, self._strike, [force])
         retry.daemon = True
-        retry.start()
+        with contextlib.suppress(RuntimeError):  # The interpreter is ending.
+            retry.start()
 
 
 def _is_delicate(thread: int) -> bool:
