@@ -15,6 +15,7 @@ from xlabench.ops import OPS
 CALLEES = {
     "add": "a = T[] parameter(0); b = T[] parameter(1); r = T[] add(a, b)",
     "maximum": "a = T[] parameter(0); b = T[] parameter(1); r = T[] maximum(a, b)",
+    "minimum": "a = T[] parameter(0); b = T[] parameter(1); r = T[] minimum(a, b)",
     "ge": "a = T[] parameter(0); b = T[] parameter(1); r = pred[] compare(a, b), direction=GE",
     "lt": "a = T[] parameter(0); b = T[] parameter(1); r = pred[] compare(a, b), direction=LT",
     "key_gt": "a = T[] parameter(0); b = T[] parameter(1); c = f32[] parameter(2); d = f32[] parameter(3); "

@@ -125,6 +125,28 @@ def test_reductions_keep_the_sign_of_zero():
     assert np.signbit(run_op(text + "add_f32", x, -0.0)).tolist() == [True, True]
 
 
+@pytest.mark.parametrize("opcode", ["maximum", "minimum"])
+def test_extreme_of_every_mix_of_zeros_and_numbers(opcode):
+    order = [-1.5, -0.0, 0.0, 1.5]
+    places = np.indices((4, 4, 4)).reshape(3, -1).T
+    text = f"f32[64] reduce(f32[64,3], f32[]), dimensions={{1}}, to_apply={opcode}_f32"
+    got = run_op(text, np.float32(order)[places], -INF if opcode == "maximum" else INF)
+    assert got.tobytes() == np.float32(order)[getattr(np, opcode).reduce(places, 1)].tobytes()
+
+
+def test_strides_of_an_argument_do_not_move_a_sum():
+    x = np.random.default_rng(0).standard_normal((300, 200), np.float32)
+    sums = xb.computation(x)(lambda x: (x.sum(), x.sum(0), x.sum(1), x @ x[0]))
+    for same in (np.asfortranarray(x), np.repeat(x, 2, 1)[:, ::2], x[::-1].copy()[::-1]):
+        assert xb.evaluate(sums, same) == xb.evaluate(sums, x)
+
+
+def test_a_cumulative_sum_costs_one_step_for_each_element():
+    assert xb.cost(xb.computation("f32[8,1000]")(lambda x: x.cumsum(1))).flops == 8000
+    pool = xb.computation("f32[1000]")(lambda x: hlo.reduce_window(x, 0.0, hlo.add, [4], strides=[2]))
+    assert xb.cost(pool).flops == 4 * 499
+
+
 def test_topk_uses_the_total_order():
     assert run_op("(f32[5], s32[5]) topk(f32[5]), k=5", [-NAN, 0.0, NAN, -0.0, 0.0])[1].tolist() == [2, 1, 4, 3, 0]
 

@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xlabench.core import Array, EvaluationError, Shape, ShapeError, Value
+from xlabench.core import Array, EvaluationError, Shape, ShapeError, Value, did_you_mean
+from xlabench.core.collector import collector_paused
 from xlabench.core.literal import conform
 from xlabench.evaluator.devices import Network
 from xlabench.evaluator.dynamic import at_actual_size
 from xlabench.evaluator.lifting import Lifter
 from xlabench.ir import Body, Instruction, Module, Node
-from xlabench.ops import RunOptions, Site, Trait
-from xlabench.ops.numeric import compact, expand, owned, rounded, zeros
+from xlabench.ops import OPS, RunOptions, Site, Trait
+from xlabench.ops.numeric import compact, expand, owned, rounded, row_major, zeros
 from xlabench.ops.record import NumpyRule
 
 _LARGE = 1024
@@ -43,7 +44,7 @@ class _Step(NamedTuple):
     node: Node
     site: Site
     rule: NumpyRule
-    last_uses: list[str]
+    last_uses: tuple[str, ...]
 
 
 class Interpreter:
@@ -74,7 +75,7 @@ class Interpreter:
 
     def run(self, arguments: Sequence[Value]) -> Value:
         with np.errstate(all="ignore"):
-            return self.call(self.module.entry_name, *arguments)
+            return self.call(self.module.entry_name, *map(row_major, arguments))
 
     def run_node(self, node: Node, operand_shapes: Sequence[Shape], operands: Sequence[Value]) -> Value:
         """Run one instruction on its own, as constant folding and an executor's fallback do."""
@@ -152,13 +153,18 @@ class Interpreter:
 
     def _plan(self, body: Body) -> list[_Step]:
         if body.name not in self._steps:
-            sites = [(node, body.site(node, self.module.bodies, self)) for node in body.nodes]
-            steps = {node.name: _Step(node, site, _rule(node, site), []) for node, site in sites}
-            for name, users in body.users.items():
-                if name != body.root:
-                    steps[users[-1] if users else name].last_uses.append(name)
-            self._steps[body.name] = list(steps.values())
+            self._steps[body.name] = self._new_plan(body)
         return self._steps[body.name]
+
+    @collector_paused()
+    def _new_plan(self, body: Body) -> list[_Step]:
+        steps, used_later = [], {body.root}
+        for node in reversed(body.nodes):
+            site = body.site(node, self.module.bodies, self)
+            last_uses = tuple({node.name, *node.operands} - used_later)
+            used_later.update(last_uses)
+            steps.append(_Step(node, site, _rule(node, site), last_uses))
+        return steps[::-1]
 
 
 def describe(node: Node) -> str:
@@ -168,7 +174,7 @@ def describe(node: Node) -> str:
 def _rule(node: Node, site: Site) -> NumpyRule:
     op = node.op
     if op is None:
-        return _unknown
+        return functools.partial(_unknown, node.opcode)
     if any(shape.dynamic for shape in site.operands):
         return functools.partial(at_actual_size, op)
     sizes = node.shape.dimensions
@@ -181,8 +187,10 @@ def _rule(node: Node, site: Site) -> NumpyRule:
     return op.evaluate
 
 
-def _unknown(site: Site, *operands: Value) -> Value:
-    raise EvaluationError("xlabench keeps this opcode as text, and does not know what it computes")
+def _unknown(opcode: str, site: Site, *operands: Value) -> Value:
+    raise EvaluationError(
+        f"xlabench keeps this opcode as text, and does not know what it computes{did_you_mean(opcode, OPS)}"
+    )
 
 
 def _without_repeats(rule: NumpyRule, site: Site, *operands: Array) -> Array:

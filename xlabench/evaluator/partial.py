@@ -8,10 +8,11 @@ from xlabench.core import Error, EvaluationError, Literal, Shape, ShapeError, Va
 from xlabench.core.literal import conform
 from xlabench.evaluator.api import evaluate
 from xlabench.evaluator.interpreter import Interpreter, describe
-from xlabench.evaluator.preflight import check_fits
+from xlabench.evaluator.preflight import check_fits, check_stated
 from xlabench.ir import Instruction, verify
+from xlabench.ir.graph import post_order
 from xlabench.ops import RunOptions
-from xlabench.ops.numeric import owned
+from xlabench.ops.numeric import owned, row_major
 
 
 def evaluate_instruction(
@@ -21,7 +22,14 @@ def evaluate_instruction(
 
     It takes the keywords of `evaluate`.
     """
-    verify(instruction.module)
+    if not isinstance(instruction, Instruction):
+        raise EvaluationError(f'expected an instruction such as module["add.1"], got {type(instruction).__name__}')
+    module = instruction.module
+    verify(module)
+    check_stated(instruction.node, instruction.body.name)
+    for name in post_order(instruction.node.callees, lambda name: module.bodies[name].callees):
+        for inner in module.bodies[name].nodes:
+            check_stated(inner, name)
     given = {
         key.name if isinstance(key, Instruction) else str(key).lstrip("%"): v
         for key, v in (substitutions or {}).items()
@@ -30,12 +38,12 @@ def evaluate_instruction(
     for name in given.keys() - node.operands:
         raise EvaluationError(f"%{name} is not an operand of {describe(node)}{did_you_mean(name, node.operands)}")
     check_fits(node.shape.byte_size, describe(node))
-    interpreter = Interpreter(instruction.module, RunOptions.of(**options))
+    interpreter = Interpreter(module, RunOptions.of(**options))
 
     def value_of(operand: Instruction) -> Value:
         if operand.name in given:
             try:
-                return conform(given[operand.name], operand.shape)
+                return row_major(conform(given[operand.name], operand.shape))
             except ShapeError as error:
                 raise EvaluationError(f"the value for %{operand.name}: {error}") from None
         if operand.opcode != "constant":

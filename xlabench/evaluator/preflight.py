@@ -9,7 +9,7 @@ from pathlib import Path
 
 from xlabench.core import EvaluationError, Shape
 from xlabench.evaluator.interpreter import describe
-from xlabench.ir import Body, Module, verify
+from xlabench.ir import Body, Module, Node, verify
 from xlabench.ops import Trait
 from xlabench.ops.structure import ELIDED_CONSTANT
 
@@ -29,12 +29,17 @@ def check_runnable(module: Module) -> None:
     verify(module)
     for name in module.reachable:
         for node in module.bodies[name].nodes:
-            if node.shape.is_unbounded:
-                raise EvaluationError(
-                    f"cannot run {describe(node)} in {name}: {node.shape} has a dimension of unknown size"
-                )
-            if node.opcode == "constant" and node.attrs["value"] is None:
-                raise EvaluationError(f"cannot run {describe(node)} in {name}: {ELIDED_CONSTANT}")
+            check_stated(node, name)
+
+
+def check_stated(node: Node, body_name: str) -> None:
+    if node.shape.is_unbounded:
+        cause = f"{node.shape} has a dimension of unknown size"
+    elif node.opcode == "constant" and node.attrs["value"] is None:
+        cause = ELIDED_CONSTANT
+    else:
+        return
+    raise EvaluationError(f"cannot run {describe(node)} in {body_name}: {cause}")
 
 
 def check_fits(needed: int, what: str) -> None:

@@ -100,8 +100,10 @@ def _reduce_middle(ufunc: np.ufunc, x: Array) -> Array:
         return np.asarray(ufunc.reduce(x, 1, x.dtype))
     if ufunc in _EXTREMA:
         result: Array = ufunc.reduce(x, 1)
-        if not result.all():  # NumPy does not order -0 below +0, but the bits of a row whose extreme is 0 do.
-            result = np.where(result == 0, ufunc.reduce(bits_of(x, signed=True), 1).view(x.dtype), result)
+        if not result.all():
+            # NumPy does not order -0 below +0. The right zero has a row's least bits: signed ones for a minimum.
+            zeros = bits_of(x, signed=ufunc is np.minimum).min(1).view(x.dtype)
+            result = np.where(result == 0, zeros, result)
         return result
     zero = -x.dtype.type(0)
     while x.shape[2] > 1 and (length := x.shape[1]) > _BLOCK:  # Along the last axis NumPy sums pairwise already.

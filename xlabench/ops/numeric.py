@@ -127,6 +127,11 @@ def owned(value: Value) -> Value:
     return tuple(map(owned, value)) if isinstance(value, tuple) else value.copy()
 
 
+def row_major(value: Value) -> Value:
+    """A user's value without its strides, which would decide the order of a sum and so its last bits."""
+    return tuple(map(row_major, value)) if isinstance(value, tuple) else np.asarray(value, order="C")
+
+
 def rounded(value: Value, shape: Shape) -> Value:
     """A value in the declared type, which may differ from a rule's where float types are mixed."""
     if type(value) is np.ndarray and value.dtype == shape.element_type.dtype:

@@ -77,8 +77,17 @@ def _reduce_window_shape(site: Site) -> Shape:
     return one_or_tuple([Shape.array(init.element_type, counts) for init in inits])
 
 
-def _window_flops(site: Site, windows: Sequence[Shape]) -> int:
-    return sum(shape.size for shape in windows) * math.prod(int(dim.size) for dim in site["window"])
+def _is_cumulative(dim: WindowDim, size: int) -> bool:
+    """Whether each window reaches from its own element to one end, as in a cumulative sum."""
+    is_plain = dim.stride == dim.base_dilation == dim.window_dilation == 1
+    return is_plain and dim.size >= size and sorted((dim.pad_low, dim.pad_high)) == [0, dim.size - 1]
+
+
+def _reduce_window_flops(site: Site) -> int:
+    """A cumulative window takes one step from its neighbour's value, however long it is."""
+    pairs = zip(site["window"], site.operands[0].dimensions)
+    taps = math.prod(int(dim.size) for dim, size in pairs if not _is_cumulative(dim, size))
+    return taps * sum(leaf.size for _, leaf in site.shape.leaves())
 
 
 def _skipping_padding(combine: Combine) -> Combine:
@@ -118,7 +127,7 @@ def _slide(combine: Combine, parts: Sequence[Array], axis: int, dim: WindowDim, 
     None,
     _reduce_window_shape,
     attributes={"window": Attribute(WINDOW, "The window in each dimension.", ()), "to_apply": _REDUCER},
-    flops=lambda site: _window_flops(site, [leaf for _, leaf in site.shape.leaves()]),
+    flops=_reduce_window_flops,
     examples=[
         "f32[2,3] reduce-window(f32[4,5], f32[]), window={size=2x3 stride=2x2 pad=0_0x1_1}, to_apply=maximum_f32",
         "s32[9] reduce-window(s32[9], s32[]), window={size=9 pad=8_0}, to_apply=add_s32",
@@ -167,7 +176,7 @@ def _select_and_scatter_shape(site: Site) -> Shape:
         "select": Attribute(CALLEE, "Says whether to keep the element chosen so far rather than the next."),
         "scatter": Attribute(CALLEE, "Combines a result element with a source element."),
     },
-    flops=lambda site: _window_flops(site, site.operands[1:2]),
+    flops=lambda site: site.operands[1].size * math.prod(int(dim.size) for dim in site["window"]),
     examples=[
         "f32[4,5] select-and-scatter(f32[4,5], f32[2,3], f32[]), window={size=2x3 stride=2x2 pad=0_0x1_1}, "
         "select=ge_f32, scatter=add_f32"

@@ -7,6 +7,7 @@ from typing import Any
 
 from xlabench.core import Error, ProgramShape, Shape, ShapeError, did_you_mean
 from xlabench.core.bitcasts import transposed
+from xlabench.core.collector import collector_paused
 from xlabench.core.errors import MAX_NESTING
 from xlabench.core.literal_text import parse_literal
 from xlabench.core.shape import SPACE, without_comments
@@ -69,6 +70,7 @@ class Parser(Scanner):
         """Names for what the text leaves unnamed, unlike any word in it."""
         return Namer(re.findall(r"[\w.\-]+", self.text))
 
+    @collector_paused()
     def module(self) -> Module:
         start, name, header = self.position, None, {}
         if self.match(_HEADER):
