@@ -91,7 +91,7 @@ def row(op):
 
 
 def page():
-    targets = dict.fromkeys(re.sub(r"(?<=^lapack_)[sdcz]", "*", name) for name in sorted(TARGETS))
+    targets = dict.fromkeys(re.sub(r"^(lapack_|blas_)[sdcz]", r"\1*", name) for name in sorted(TARGETS))
     listing = ", ".join(f"`{name}`" for name in targets) + ". A `*` is LAPACK's letter for the type."
     return HEAD + "".join(row(OPS[opcode]) for opcode in sorted(OPS)) + TAIL + textwrap.fill(listing, 120) + "\n"
 

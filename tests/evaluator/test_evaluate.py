@@ -85,6 +85,10 @@ def test_elided_constant_is_refused_with_the_way_to_get_it():
 def test_unknown_size_is_refused():
     with pytest.raises(xb.Error, match="unknown size"):
         xb.evaluate(xb.parse("ENTRY e { a = f32[?] iota(), iota_dimension=0 }"))
+    module = xb.parse("f { a = f32[?] iota(), iota_dimension=0 b = f32[] constant(1) } e { c = call(), to_apply=f }")
+    for name in "ac":
+        with pytest.raises(xb.Error, match="unknown size"):
+            evaluate_instruction(module[name])
 
 
 def test_run_that_cannot_fit_is_refused_before_it_starts():
@@ -183,6 +187,39 @@ def test_async_sugar():
       done = f32[] negate-done(update)
     }""")
     assert values(xb.evaluate(module, 2)) == -2
+
+
+@pytest.mark.parametrize(
+    ("start", "done"),
+    [
+        ("f32[4] all-gather-start(x), dimensions={0}", "f32[4] all-gather-done(start)"),
+        ("(f32[2], f32[4]) all-gather-start(x), dimensions={0}", "f32[4] all-gather-done(start)"),
+        ("f32[2] all-reduce-start(x), to_apply=add", "f32[2] all-reduce-done(start)"),
+        ("(f32[2], f32[2]) all-reduce-start(x), to_apply=add", "f32[2] all-reduce-done(start)"),
+    ],
+)
+def test_async_collectives_in_both_forms_of_their_state(start, done):
+    module = xb.parse(f"""add {{ a = f32[] parameter(0) b = f32[] parameter(1) c = add(a, b) }}
+      ENTRY e {{ x = f32[2] parameter(0) start = {start} done = {done} }}""")
+    expected = [1, 2, 3, 4] if "gather" in start else [4, 6]
+    assert values(xb.evaluate(module, [[1, 2], [3, 4]], replicas=2)[1]) == expected
+
+
+def test_async_result_that_is_bound_late_loads_but_does_not_run():
+    module = xb.parse("x = f32[] parameter(0) s = ((f32[]), (), s32[]) negate-start(x) d = f32[] negate-done(s)")
+    with pytest.raises(xb.Error, match=r"write f32\[\] there"):
+        xb.evaluate(module, 2)
+
+
+def test_send_and_recv_without_tokens():
+    module = xb.parse("""ENTRY e {
+      x = f32[] parameter(0)
+      send = (f32[], u32[]) send(x), channel_id=1
+      sent = () send-done(send), channel_id=1
+      recv = (f32[], u32[]) recv(), channel_id=1
+      got = f32[] recv-done(recv), channel_id=1
+    }""")
+    assert values(xb.evaluate(module, 2)) == 2
 
 
 def test_one_computation():

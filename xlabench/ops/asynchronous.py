@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from xlabench.core import Shape, ShapeError, Value
+from xlabench.core import EvaluationError, Shape, ShapeError, Value
 from xlabench.ops.attributes import CALLEE, Attribute
 from xlabench.ops.checks import check_call, listed, one_or_tuple
 from xlabench.ops.numeric import pack, zeros
@@ -11,6 +11,8 @@ from xlabench.ops.record import ASYNC_FORMS, OPS, Op, Site, Trait, op
 
 # A start must keep its one done, so no pass may merge or drop either.
 _PAIRED = Trait.SIDE_EFFECT
+_UNBOUND = Shape.tuple_of([])
+"""What a state holds in the place of a result whose shape only the done op gives."""
 
 
 def _state(shape: Shape) -> tuple[Shape, ...]:
@@ -30,7 +32,8 @@ def _starter(opcode: str, inner: Op, *, always_tuple: bool, context: tuple[Shape
         if site.attrs.get("source_target_pairs") and site["slice_sizes"]:  # The in-place form keeps only its input.
             operands = one_or_tuple(site.operands[:1])
         rest = context if site.declared is None else _state(site.declared)[2:]
-        return Shape.tuple_of([operands, inner.result_shape(inner_site(site)), *rest])
+        result = inner.result_shape(inner_site(site))
+        return Shape.tuple_of([operands, _UNBOUND if inner_site(site).declared == _UNBOUND else result, *rest])
 
     def rule(site: Site, *operands: Value) -> Value:
         result = inner.evaluate(inner_site(site), *operands)
@@ -41,7 +44,30 @@ def _starter(opcode: str, inner: Op, *, always_tuple: bool, context: tuple[Shape
 
 
 def _finisher(opcode: str, summary: str, index: int = 1) -> Op:
-    return Op(opcode, summary, 1, lambda s: _state(s.operands[0])[index], lambda s, state: state[index], {}, _PAIRED)
+    def infer(site: Site) -> Shape:
+        result = _state(site.operands[0])[index]
+        return site.declared or result if result == _UNBOUND else result
+
+    def rule(site: Site, state: Value) -> Value:
+        if site.operands[0].elements[index] == _UNBOUND != site.shape:
+            raise EvaluationError(f"its start has () in the place of the result; write {listed([site.shape])} there")
+        return state[index]
+
+    return Op(opcode, summary, 1, infer, rule, {}, _PAIRED)
+
+
+def _or_older(today: Op, older: Op, is_older: Callable[[Site], bool]) -> Op:
+    """An op that also reads the form in which XLA once wrote its state."""
+
+    def chosen(site: Site) -> Op:
+        return older if site.declared is not None and site.operands and is_older(site) else today
+
+    return replace(
+        today,
+        infer=lambda site: chosen(site).infer(site),
+        evaluate=lambda site, *operands: chosen(site).evaluate(site, *operands),
+        flops=lambda site: chosen(site).flops(site),
+    )
 
 
 def _forwarder(opcode: str, summary: str, check: Callable[[Shape], object] = _state) -> Op:
@@ -73,16 +99,28 @@ _register(
 _register(_forwarder("async-update", "The state of an asynchronous op, passed on."), f"{_STATE} {{}}({_STATE})")
 _register(_finisher("async-done", "The result of an asynchronous op."), f"f32[] {{}}({_STATE})")
 
+# An all-gather's state is (operands, result), and an all-reduce's is its result. Older text has each the other way.
+_GATHER, _REDUCE = (
+    _starter(f"{name}-start", OPS[name], always_tuple=False, context=()) for name in ("all-gather", "all-reduce")
+)
+_GATHERED = _finisher("all-gather-done", "The result of an all-gather-start.")
+_REDUCED = _forwarder("all-reduce-done", "The result of an all-reduce-start.", lambda shape: None)
 _register(
-    _starter("all-gather-start", OPS["all-gather"], always_tuple=False, context=()),
+    _or_older(_GATHER, OPS["all-gather"], lambda site: site.shape.is_array),
     "(f32[2], f32[2]) {}(f32[2]), dimensions={{0}}",
 )
-_register(_finisher("all-gather-done", "The result of an all-gather-start."), "f32[2] {}((f32[2], f32[2]))")
+_register(_or_older(_GATHERED, _REDUCED, lambda site: site.operands[0].is_array), "f32[2] {}((f32[2], f32[2]))")
 _register(
-    replace(OPS["all-reduce"], opcode="all-reduce-start", summary="Starts an asynchronous all-reduce."),
+    _or_older(
+        replace(OPS["all-reduce"], opcode=_REDUCE.opcode, summary=_REDUCE.summary),
+        _REDUCE,
+        lambda site: len(site.operands) == 1 and len(site.shape.elements) == 2,
+    ),
     "f32[2] {}(f32[2]), to_apply=add_f32",
 )
-_register(_forwarder("all-reduce-done", "The result of an all-reduce-start.", lambda shape: None), "f32[2] {}(f32[2])")
+_register(
+    _or_older(_REDUCED, _GATHERED, lambda site: site.shape.is_array and site.operands[0].is_tuple), "f32[2] {}(f32[2])"
+)
 _register(
     _starter("collective-permute-start", OPS["collective-permute"], always_tuple=False, context=(_U32, _U32)),
     "(f32[2], f32[2], u32[], u32[]) {}(f32[2]), source_target_pairs={{{{0,0}}}}",

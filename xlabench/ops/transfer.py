@@ -9,7 +9,7 @@ from xlabench.core import EvaluationError, Literal, Shape, ShapeError, Value
 from xlabench.core.literal import conform
 from xlabench.ops.attributes import BOOL, INT, TEXT, Attribute
 from xlabench.ops.checks import check_tokens, listed
-from xlabench.ops.numeric import TOKEN, owned, zeros
+from xlabench.ops.numeric import TOKEN, owned, row_major, zeros
 from xlabench.ops.record import Site, Trait, op
 
 _CHANNEL = {
@@ -25,12 +25,12 @@ def _take_from_host(site: Site, shape: Shape) -> Value:
         raise EvaluationError("there is nothing to read from; pass infeed=queue.Queue() or a list of values")
     try:
         if hasattr(source, "get_nowait"):
-            return conform(source.get_nowait(), shape)
+            return row_major(conform(source.get_nowait(), shape))
         value = conform(source[0], shape)
     except (queue.Empty, IndexError):
         raise EvaluationError("the infeed queue is empty") from None
     del source[0]
-    return value
+    return row_major(value)
 
 
 def _give_to_host(site: Site, value: Value) -> None:
@@ -47,7 +47,7 @@ def _stated_data(site: Site) -> Shape:
 
 
 def _has_token(site: Site, position: int) -> bool:
-    """Whether the token that ends the operands is there. Infeed and outfeed had none until 2018."""
+    """Whether the token that ends the operands is there. No transfer had one until 2018."""
     if len(site.operands) not in (position, position + 1):
         raise ShapeError(f"needs {'a value and ' * position}a token, got {listed(site.operands)}")
     check_tokens(site.operands[position:])
@@ -77,30 +77,27 @@ def _outfeed(site: Site, value: Value, *token: Value) -> Value:
     return zeros(site.shape)
 
 
-def _in_flight(data: Shape) -> Shape:
-    return Shape.tuple_of([data, Shape.array("u32"), Shape.token()])
+def _in_flight(data: Shape, has_token: bool) -> Shape:
+    return Shape.tuple_of([data, Shape.array("u32"), *[Shape.token()] * has_token])
 
 
 def _send_shape(site: Site) -> Shape:
-    check_tokens(site.operands[1:])
-    return _in_flight(site.operands[0])
+    has_token = _has_token(site, 1)
+    return _in_flight(site.operands[0], has_token)
 
 
-def _recv_shape(site: Site) -> Shape:
-    check_tokens(site.operands)
-    return _in_flight(_stated_data(site))
-
-
-def _transferred(site: Site) -> Shape:
+def _transferred(site: Site) -> tuple[Shape, bool]:
+    """The data of the transfer that a done op ends, and whether a token comes with it."""
     (operand,) = site.operands
-    if not operand.elements or not operand.compatible(_in_flight(operand.elements[0])):
+    has_token = len(operand.elements) > 2
+    if not operand.elements or not operand.compatible(_in_flight(operand.elements[0], has_token)):
         raise ShapeError(f"needs the (data, u32[], token[]) of a transfer, got {listed([operand])}")
-    return operand.elements[0]
+    return operand.elements[0], has_token
 
 
-def _send_done_shape(site: Site) -> Shape:
-    _transferred(site)
-    return Shape.token()
+def _recv_done_shape(site: Site) -> Shape:
+    data, has_token = _transferred(site)
+    return Shape.tuple_of([data, Shape.token()]) if has_token else data
 
 
 def _pairs(site: Site) -> list[tuple[int, int]]:
@@ -112,13 +109,13 @@ def _pairs(site: Site) -> list[tuple[int, int]]:
 
 @op(
     "send",
-    2,
+    None,
     _send_shape,
     attributes=_CHANNEL,
     traits=Trait.SIDE_EFFECT,
     examples=["(f32[2], u32[], token[]) send(f32[2], token[]), channel_id=1, is_host_transfer=true"],
 )
-def _send(site: Site, value: Value, token: Value) -> Value:
+def _send(site: Site, value: Value, *token: Value) -> Value:
     """Starts to send its operand over a channel."""
     runtime = site.runtime
     if site["is_host_transfer"]:
@@ -127,47 +124,49 @@ def _send(site: Site, value: Value, token: Value) -> Value:
         for source, target in _pairs(site):
             if source == runtime.device:
                 runtime.post(site["channel_id"], target, value)
-    return value, np.zeros((), np.uint32), TOKEN
+    return value, np.zeros((), np.uint32), *token
 
 
 @op(
     "send-done",
     1,
-    _send_done_shape,
+    lambda site: Shape.token() if _transferred(site)[1] else Shape.tuple_of([]),
     attributes=_CHANNEL,
     traits=Trait.SIDE_EFFECT,
     examples=["token[] send-done((f32[2], u32[], token[])), channel_id=1"],
 )
 def _send_done(site: Site, transfer: Value) -> Value:
     """A token, once a send has finished."""
-    return TOKEN
+    return zeros(site.shape)
 
 
 @op(
     "recv",
-    1,
-    _recv_shape,
+    None,
+    lambda site: _in_flight(_stated_data(site), _has_token(site, 0)),
     attributes=_CHANNEL,
     traits=Trait.SIDE_EFFECT,
     examples=["(f32[2], u32[], token[]) recv(token[]), channel_id=1, is_host_transfer=true"],
 )
-def _recv(site: Site, token: Value) -> Value:
+def _recv(site: Site, *token: Value) -> Value:
     """Starts to receive over a channel. The data is zero until recv-done."""
     has_sender = site["is_host_transfer"] or any(target == site.runtime.device for _, target in _pairs(site))
-    return zeros(site.shape.elements[0]), np.array(has_sender, np.uint32), TOKEN
+    return zeros(site.shape.elements[0]), np.array(has_sender, np.uint32), *token
 
 
 @op(
     "recv-done",
     1,
-    lambda site: Shape.tuple_of([_transferred(site), Shape.token()]),
+    _recv_done_shape,
     attributes=_CHANNEL,
     traits=Trait.SIDE_EFFECT,
     examples=["(f32[2], token[]) recv-done((f32[2], u32[], token[])), channel_id=1, is_host_transfer=true"],
 )
 def _recv_done(site: Site, transfer: Value) -> Value:
     """The data that a recv received, or zeros where no device sends to this one; and a token."""
-    (nothing, has_sender, _), shape = transfer, site.shape.elements[0]
+    (data, has_sender, *token), shape = transfer, site.operands[0].elements[0]
     if site["is_host_transfer"]:
-        return _take_from_host(site, shape), TOKEN
-    return conform(site.runtime.collect(site["channel_id"]), shape) if has_sender else nothing, TOKEN
+        data = _take_from_host(site, shape)
+    elif has_sender:
+        data = conform(site.runtime.collect(site["channel_id"]), shape)
+    return (data, TOKEN) if token else data

@@ -45,13 +45,14 @@ def check_operand_count(site: Site, *counts: int) -> None:
 
 
 def backend_config(site: Site) -> dict[str, Any]:
-    """The settings in a backend_config, whether it is JSON, JSON in a string, or an MLIR dictionary of integers."""
+    """The settings in a backend_config, whether it is JSON, JSON in a string, or an MLIR dictionary of numbers."""
     text = site["backend_config"]
     try:
         text = STRING.parse(text) if text.startswith('"') else text
         config = json.loads(text)
     except (ValueError, RecursionError):
-        return {key: int(value) for key, value in re.findall(r"(\w+)\s*=\s*(-?\d{1,18})\b", text)}
+        pairs = re.findall(r"(\w+)\s*=\s*(0|-?[1-9][0-9]{0,17}|true|false)\b", text)
+        return {key: json.loads(value) for key, value in pairs}
     return config if isinstance(config, dict) else {}
 
 

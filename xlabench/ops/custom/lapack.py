@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from xlabench.core import Array, EvaluationError, ShapeError, Value
+from xlabench.core import Array, EvaluationError, Shape, ShapeError, Value
 from xlabench.ops.checks import listed, parts_of
 from xlabench.ops.custom.call import backend_config, check_operand_count, target
 from xlabench.ops.linear_algebra import solve_triangular
@@ -17,10 +17,42 @@ Routine = Callable[..., Sequence[Any]]
 """Takes SciPy's function, the settings as letters and one matrix of each operand. None stands for an unused result."""
 
 _TYPES = {"s": "f32", "d": "f64", "c": "c64", "z": "c128"}
+_ROUTINES: dict[str, tuple[Routine, int]] = {}
+"""For a name such as `sgetrf`, its routine and the number of arrays that it takes."""
+
+
+class _OlderForm(NamedTuple):
+    """How JAX called a routine until 2024: settings and sizes came as scalar operands, and workspaces as results."""
+
+    scalars: int
+    results: int
+    settings: Callable[..., dict[str, str]] = lambda *sizes: {}
+
+
+_BEFORE_FFI = {
+    "potrf": _OlderForm(3, 2, lambda lower, *sizes: {"uplo": "L" if lower else "U"}),
+    "getrf": _OlderForm(3, 3),
+    "geqrf": _OlderForm(4, 2),
+    "orgqr": _OlderForm(5, 1),
+    "syevd": _OlderForm(3, 3, lambda lower, *sizes: {"uplo": "L" if lower else "U", "mode": "V"}),
+    "gesdd": _OlderForm(6, 5, lambda full, vectors, *sizes: {"mode": "N" if not vectors else "A" if full else "S"}),
+    "trsm": _OlderForm(
+        8,
+        1,
+        lambda left, lower, transpose, unit, *sizes: {
+            "side": "L" if left else "R",
+            "uplo": "L" if lower else "U",
+            "trans_x": {1: "T", 2: "C"}.get(transpose, "N"),
+            "diag": "U" if unit else "N",
+        },
+    ),
+}
 
 
 def _letters(site: Site) -> dict[str, str]:
-    return {key: chr(code) for key, code in backend_config(site).items() if isinstance(code, int) and 0 < code < 128}
+    """Each setting as the letter whose code it is. A flag that is set is T, and one that is not is left out."""
+    codes = {key: ord("T") if code is True else code for key, code in backend_config(site).items()}
+    return {key: chr(code) for key, code in codes.items() if isinstance(code, int) and 0 < code < 128}
 
 
 def _check(operand_count: int, element_type: str, site: Site) -> None:
@@ -33,11 +65,12 @@ def _check(operand_count: int, element_type: str, site: Site) -> None:
         raise ShapeError(f"needs the same batch dimensions in {listed([*site.operands, site.shape])}")
 
 
-def _run(name: str, routine: Routine, operand_count: int, site: Site, *operands: Array) -> Value:
+def _run(name: str, site: Site, settings: Mapping[str, str], operands: Sequence[Array]) -> list[Array]:
     import scipy.linalg.lapack  # Slow to load, and seldom needed.
 
+    routine, operand_count = _ROUTINES[name]
     _check(operand_count, _TYPES[name[0]], site)
-    function, settings = getattr(scipy.linalg.lapack, name, None), _letters(site)
+    function = getattr(scipy.linalg.lapack, name, None)
     results, matrix = [zeros(shape) for shape in parts_of(site.shape)], max(operands, key=np.ndim)
     for index in np.ndindex(matrix.shape[:-2]) if matrix.size else ():
         try:
@@ -46,14 +79,36 @@ def _run(name: str, routine: Routine, operand_count: int, site: Site, *operands:
                     result[index] = value
         except Exception as error:  # SciPy's wrappers raise a class of their own for arguments that do not fit.
             raise EvaluationError(f"{name} cannot give {listed([site.shape])} from these operands: {error}") from None
+    return results
+
+
+def _run_ffi(name: str, site: Site, *operands: Array) -> Value:
+    results = _run(name, site, _letters(site), operands)
     return tuple(results) if site.shape.is_tuple else results[0]
+
+
+def _run_before_ffi(name: str, form: _OlderForm, site: Site, *operands: Array) -> Value:
+    count, parts = _ROUTINES[name][1], parts_of(site.shape)
+    scalars = operands[:-count]
+    if len(scalars) not in (0, form.scalars) or any(x.ndim for x in scalars):
+        raise ShapeError(f"{name} needs {form.scalars} scalars before its matrices, got {listed(site.operands)}")
+    settings = form.settings(*(x.item() for x in scalars)) if scalars else _letters(site)
+    matrices = site.with_shapes(site.operands[-count:], Shape.tuple_of(parts[: form.results]))
+    results = _run(name, matrices, settings, operands[-count:])
+    if name[1:] == "trsm" and scalars:
+        results[0] *= scalars[-1]
+    return (*results, *map(zeros, parts[form.results :])) if site.shape.is_tuple else results[0]
 
 
 def _lapack(real: str, complex_: str = "", operands: int = 1) -> Callable[[Routine], Routine]:
     def register(routine: Routine) -> Routine:
         for prefix in _TYPES:
             name = prefix + (complex_ if complex_ and prefix in "cz" else real)
-            target(f"lapack_{name}_ffi")(functools.partial(_run, name, routine, operands))
+            _ROUTINES[name] = routine, operands
+            target(f"lapack_{name}_ffi")(functools.partial(_run_ffi, name))
+            if form := _BEFORE_FFI.get(real):
+                library = "blas" if real == "trsm" else "lapack"
+                target(f"{library}_{name}")(functools.partial(_run_before_ffi, name, form))
         return routine
 
     return register
@@ -86,6 +141,12 @@ def _geqrf(function: Any, settings: Mapping[str, str], a: Array) -> Sequence[Any
 @_lapack("orgqr", "ungqr", operands=2)
 def _orgqr(function: Any, settings: Mapping[str, str], a: Array, tau: Array) -> Sequence[Any]:
     return list(function(a, tau)[:1])
+
+
+@_lapack("ormqr", "unmqr", operands=3)
+def _ormqr(function: Any, settings: Mapping[str, str], a: Array, tau: Array, c: Array) -> Sequence[Any]:
+    transpose = "N" if "transpose" not in settings else "C" if a.dtype.kind == "c" else "T"
+    return list(function("L" if "left" in settings else "R", transpose, a[:, : len(tau)], tau, c, max(c.shape))[:1])
 
 
 @_lapack("geqp3", operands=2)
