@@ -77,7 +77,8 @@ def test_shape_mistake_points_at_the_users_line():
         ("x[i[0, 0, 0] :]", "dynamic_slice"),
         ("x if x.sum() > 0 else -x", "no value while it is being built"),
         ("np.asarray(x)", "no value"),
-        ("np.linalg.norm(x)", "no HLO form"),
+        ("np.linalg.norm(x)", "cannot be traced"),
+        ("np.concatenate([x, x])", "use hlo.concatenate"),
         ("x.astype('f23')", "not an HLO element type"),
         ("x + 'one'", "test_tracer|<string>"),
         ("None", "is a return missing"),
@@ -86,3 +87,21 @@ def test_shape_mistake_points_at_the_users_line():
 def test_mistake(expression, cause):
     with pytest.raises(xb.Error, match=cause):
         xb.computation(X, I)(eval(f"lambda x, i: {expression}"))
+
+
+def test_a_shape_indexes_and_unpacks_as_numpys_does():
+    @xb.computation("f32[2,3,4]")
+    def flatten(x):
+        batch, *rest = x.shape
+        assert (batch, rest, x.shape[-1], x.shape[:2]) == (2, [3, 4], 4, (2, 3))
+        return x.reshape(x.shape[0], -1), x.reshape(x.shape)
+
+    assert flatten.signature.result[0].dimensions == (2, 12)
+
+
+def test_numpys_logical_functions():
+    def function(x):
+        return np.logical_xor(np.logical_and(x, x < 2), np.logical_or(np.logical_not(x), False))
+
+    x = np.float32([0, 1, 2])
+    assert np.asarray(xb.evaluate(xb.computation(x)(function), x)).tolist() == function(x).tolist()

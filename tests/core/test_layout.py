@@ -80,14 +80,14 @@ def test_byte_size(text, size):
         (Shape(ElementType.TUPLE, layout=Layout((0,))), "a tuple cannot have a layout"),
         (Shape(ElementType.OPAQUE, layout=Layout()), "an opaque value cannot have a layout"),
         (Shape.tuple_of([S("f32[2]").without_layout()]), "has no layout"),
-        (Shape.array("f32", [2, 3], Layout((0,))), "wrong length"),
-        (Shape.array("f32", [2, 3], Layout((0, 2))), "out of range"),
-        (Shape.array("f32", [2, 3], Layout((0, -1))), "out of range"),
-        (Shape.array("f32", [2, 3], Layout((1, 1))), "repeats dimension 1"),
-        (Shape.array("f32", [2, 3], Layout((1, 0), (4,))), "padding of rank 1"),
-        (Shape.array("f32", [2, 3], Layout((1, 0), (2, 2))), "smaller than its size 3"),
-        (Shape.array("f32", [2, 3], Layout((1, 0), tiles=[(2, 0)])), "positive sizes"),
-        (Shape.array("f32", [2, 3], Layout((1, 0), max_sparse_elements=3)), "is sparse"),
+        (Shape(ElementType.F32, (2, 3), Layout((0,))), "wrong length"),
+        (Shape(ElementType.F32, (2, 3), Layout((0, 2))), "out of range"),
+        (Shape(ElementType.F32, (2, 3), Layout((0, -1))), "out of range"),
+        (Shape(ElementType.F32, (2, 3), Layout((1, 1))), "repeats dimension 1"),
+        (Shape(ElementType.F32, (2, 3), Layout((1, 0), (4,))), "padding of rank 1"),
+        (Shape(ElementType.F32, (2, 3), Layout((1, 0), (2, 2))), "smaller than its size 3"),
+        (Shape(ElementType.F32, (2, 3), Layout((1, 0), tiles=[(2, 0)])), "positive sizes"),
+        (Shape(ElementType.F32, (2, 3), Layout((1, 0), max_sparse_elements=3)), "is sparse"),
     ],
 )
 def test_each_invalid_layout_has_its_message(shape, message):
@@ -175,3 +175,31 @@ def test_bitcasts_mind_tiles_padding_and_memory_spaces():
     assert not transpose_is_bitcast(S("f32[3,5]{1,0:T(2,2)}"), S("f32[5,3]{0,1}"), (1, 0))
     assert not reshape_is_bitcast(S("f32[3,5]{1,0:T(2,2)}"), S("f32[15]{0:T(2,2)}"))
     assert not reshape_is_bitcast(S("f32[3,5]{1,0:S(1)}"), S("f32[15]"))
+
+
+def test_text_stands_for_a_shape_or_a_layout():
+    rows = Shape.array("f32", np.array([2, 3]))
+    assert rows.with_layouts_of("s8[4,4]{0,1}") == Shape.array("f32", [2, 3], (0, 1)) == S("f32[2,3]{0,1}")
+    assert rows.layouts_equal("s8[4,4]")
+    assert rows.reshape_is_bitcast("f32[6]")
+    assert rows.transpose_is_bitcast("f32[3,2]{0,1}", (1, 0))
+    assert Shape.tuple_of(["bf16[2,3]"])[0] == rows.with_type("bf16")
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: Shape.array("f32", [2.5]), "sequence of integers"),
+        (lambda: Shape.array("f32", 4), "sequence of integers"),
+        (lambda: Shape.array("f32", [-2]), "negative"),
+        (lambda: Shape.array("f32", [2, 3], (0,)), "wrong length"),
+        (lambda: S(3), "shape's text"),
+        (lambda: S("(f32[2]){0}"), "a tuple cannot have a layout"),
+        (lambda: S("f32[2,3]").linear_index((1.5, 0)), "sequence of integers"),
+        (lambda: Layout.parse(3), "not a layout"),
+        (lambda: Layout((1, 0)).major(2), r"\{1,0\} has no physical dimension 2"),
+    ],
+)
+def test_arguments_of_the_wrong_kind_are_named(call, cause):
+    with pytest.raises(Error, match=cause):
+        call()

@@ -155,3 +155,10 @@ def test_a_scalar_converts_to_a_python_number():
 def test_a_shape_is_not_made_from_text_by_mistake():
     with pytest.raises(Error, match=r"Shape\.parse"):
         Shape("f32[2]")
+
+
+def test_a_literal_slices_and_formats_as_python_values_do():
+    assert Literal.of((1, 2.0, 3))[1:] == Literal.of((2.0, 3))
+    assert (f"{Literal.of(1.5):.2f}", complex(Literal.of(1j))) == ("1.50", 1j)
+    with pytest.raises(Error, match=r"write Literal\.of"):
+        Literal([1, 2], "f32[2]")

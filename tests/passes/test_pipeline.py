@@ -181,3 +181,23 @@ def test_xla_reads_every_optimized_workload(target):
     for path in sorted(WORKLOADS.glob("*.hlo")):
         module = xb.optimize(xb.load(path), target=target)
         assert xla.hlo_module_from_text(str(module)).name == module.name
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: passes.LayoutAssignment(convolution_layuot="NHWC"), "did you mean 'convolution_layout'"),
+        (lambda: passes.AlgebraicSimplifier(unsafe="no"), "unsafe of algsimp is True or False, not 'no'"),
+        (lambda: passes.WhileLoopUnroller("8"), "is an integer"),
+        (lambda: passes.LowerPrecision(keep=None), "is a name or a list"),
+    ],
+)
+def test_options_are_checked_when_a_pass_is_made(make, cause):
+    with pytest.raises(xb.Error, match=cause):
+        make()
+
+
+def test_a_pass_that_trips_on_an_invalid_module_names_the_fault():
+    module = xb.parse("x = f32[2] parameter(0) y = f32[2,2] broadcast(x), dimensions={0} z = f32[1] slice(y)", False)
+    with pytest.raises(xb.Error, match="slice needs the attribute slice"):
+        passes.AlgebraicSimplifier()(module)

@@ -197,6 +197,18 @@ def test_lowering_rounds_around_each_instruction_that_is_not_kept():
     )
 
 
+@pytest.mark.parametrize("dtype", ["f8e4m3fn", "f8e4m3fnuz", "f8e5m2"])
+def test_lowering_keeps_a_masked_softmax_finite_in_a_type_without_infinities(dtype):
+    @xb.computation("f32[4]")
+    def softmax(x):
+        z = np.where(x < 3, x, -np.inf)
+        e = np.exp(z - z.max())
+        return e / e.sum()
+
+    result = xb.evaluate(run(passes.LowerPrecision(dtype), softmax), [0, 1, 2, 3])
+    np.testing.assert_allclose(result, xb.evaluate(softmax, [0, 1, 2, 3]), atol=0.06)
+
+
 def test_lowering_reaches_into_calls_and_rounds_around_wide_only_ops():
     module = program(
         "x: f32[4]; y = call(x), to_apply=f; r = c64[3] fft(y), fft_type=RFFT, fft_length={4}",

@@ -12,7 +12,7 @@ from xlabench.passes.base import REGISTRY
 
 CHANGE_PRECISION = (passes.LowerPrecision, passes.SimplifyFPConversions)
 STEPS = [kind() for kind in REGISTRY.values() if kind.is_built_in() and kind not in CHANGE_PRECISION]
-# NumPy's order of summation follows its operand's strides, so sums can move even when no value does.
+# A sum's order follows the transposes and broadcasts before it, so sums can move even when no value does.
 SUMS = ("dot", "convolution", "reduce", "normalize")
 
 

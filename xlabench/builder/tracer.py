@@ -13,8 +13,9 @@ from numpy.typing import DTypeLike
 from xlabench.builder import operators, statistics, subscripts
 from xlabench.builder.location import mistake
 from xlabench.builder.statistics import Axis
-from xlabench.core import Shape
+from xlabench.core import Error, Shape
 from xlabench.ir import Node
+from xlabench.ops import OPS
 from xlabench.ops.checks import listed
 
 if TYPE_CHECKING:
@@ -26,6 +27,10 @@ _Function = Callable[..., "Tracer"]
 
 def _op(opcode: str, **attributes: Any) -> _Function:
     return lambda builder, *operands: operators.elementwise(builder, opcode, *operands, **attributes)
+
+
+def _logical(opcode: str) -> _Function:
+    return lambda builder, *operands: _op(opcode)(builder, *(builder.lift(x).astype("pred") for x in operands))
 
 
 _COMPARISONS = {
@@ -75,6 +80,7 @@ _UFUNCS: dict[str, _Function] = {
     "remainder": operators.modulo,
     "right_shift": operators.shift_right,
     "matmul": operators.matmul,
+    **{f"logical_{name}": _logical(name) for name in ("and", "or", "xor", "not")},
     "square": lambda builder, x: x * x,
     "isnan": lambda builder, x: x != x,
 }
@@ -93,10 +99,15 @@ def _both_ways(ufunc: str) -> tuple[Callable[[Tracer, Any], Tracer], Callable[[T
     return _binary(ufunc), lambda self, other: _UFUNCS[ufunc](self.builder, other, self)
 
 
+def _not_traced(name: str) -> Error:
+    hint = f"use hlo.{name}" if name in OPS else "see the functions of xlabench.hlo"
+    return mistake(f"this use of np.{name} cannot be traced; {hint}")
+
+
 def _sizes(arguments: tuple[Any, ...]) -> list[Any]:
     """Numbers that were passed either one by one or together."""
     first = arguments[0] if len(arguments) == 1 else arguments
-    return list(first.dimensions if isinstance(first, Shape) else first if np.iterable(first) else arguments)
+    return list(first if np.iterable(first) else arguments)
 
 
 class Tracer:
@@ -146,7 +157,7 @@ class Tracer:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Tracer:
         if method != "__call__" or keywords or ufunc.__name__ not in _UFUNCS:
-            raise mistake(f"this use of np.{ufunc.__name__} has no HLO form; see the functions of xlabench.hlo")
+            raise _not_traced(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}")
         return _UFUNCS[ufunc.__name__](self.builder, *operands)
 
     def __getitem__(self, key: Any) -> Tracer:
@@ -291,7 +302,7 @@ class Tracer:
         if name == "where" and len(arguments) == 3:
             return operators.select(self.builder, *arguments)
         if not (arguments and arguments[0] is self and callable(method := getattr(Tracer, name, None))):
-            raise mistake(f"np.{name} has no HLO form; see the functions of xlabench.hlo")
+            raise _not_traced(name)
         result: Tracer = method(*arguments, **keywords)
         return result
 

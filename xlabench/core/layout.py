@@ -67,9 +67,11 @@ class Layout(Displayable):
     def parse(text: str) -> Layout:
         """Read `{1,0}`, `{1,0:T(8,128)S(1)}`, `{0,1:PAD(3,5)}` or `sparse{10}`."""
         try:
-            return _parse(text.strip())
+            return _parse(str(text).strip())
         except ValueError:
-            raise ParseError(f"{text[:80]!r} is not a layout; one looks like {{1,0}} or {{1,0:T(8,128)}}") from None
+            raise ParseError(
+                f"{str(text)[:80]!r} is not a layout; one looks like {{1,0}} or {{1,0:T(8,128)}}"
+            ) from None
 
     @staticmethod
     def of(spec: LayoutLike) -> Layout:
@@ -95,7 +97,8 @@ class Layout(Displayable):
 
     def major(self, i: int) -> int:
         """The i-th most major dimension."""
-        return Layout(self.major_to_minor).minor(i)
+        self.minor(i)  # Checks the range.
+        return self.major_to_minor[i]
 
     def are_consecutive(self, dimensions: Iterable[int]) -> bool:
         """Whether some dimensions, in whatever order, are next to each other in memory."""

@@ -15,7 +15,7 @@ from xlabench.core.errors import Error, ShapeError
 from xlabench.core.layout import LayoutLike
 from xlabench.core.physical import Array as Array
 from xlabench.core.physical import Entries
-from xlabench.core.shape import Shape
+from xlabench.core.shape import Shape, shape_of
 
 Value: TypeAlias = Any
 """An array in logical order, whatever its strides, or a Python tuple of values."""
@@ -30,6 +30,8 @@ class Literal(Displayable):
     __slots__ = ("_entries", "_value", "shape")
 
     def __init__(self, shape: Shape, value: Value) -> None:
+        if not isinstance(shape, Shape) or isinstance(value, list):
+            raise ShapeError('write Literal.of(value) or Literal.of(value, "f32[2,3]") to make a literal')
         self.shape = shape
         self._value = value
         self._entries: Entries | None = None
@@ -49,7 +51,7 @@ class Literal(Displayable):
         Without a shape, Python floats are f32 and Python integers s32.
         """
         if shape is not None:
-            shape = Shape.parse(shape) if isinstance(shape, str) else shape
+            shape = shape_of(shape)
             return Literal(shape, conform(value, shape))
         if isinstance(value, Literal):
             return value
@@ -63,7 +65,7 @@ class Literal(Displayable):
     @staticmethod
     def sparse(shape: Shape | str, indices: ArrayLike, values: ArrayLike) -> Literal:
         """A literal of a shape such as `f32[9,9]sparse{4}`, from one index for each value."""
-        shape = Shape.parse(shape) if isinstance(shape, str) else shape
+        shape = shape_of(shape)
         if not shape.is_sparse:
             raise ShapeError(f"{shape} is not sparse; a sparse shape looks like f32[9,9]sparse{{4}}")
         values, indices = _as_array(values), _as_array(indices)
@@ -114,7 +116,7 @@ class Literal(Displayable):
     @staticmethod
     def from_physical(buffer: Array, shape: Shape | str) -> Literal:
         """The literal that a buffer of elements or bytes holds. It is a view where the layout allows."""
-        shape = Shape.parse(shape) if isinstance(shape, str) else shape
+        shape = shape_of(shape)
         buffer, wanted = np.ravel(buffer), shape.element_type
         if shape.is_tuple:
             raise ShapeError(f"a tuple {shape} has one buffer for each of its arrays")
@@ -140,7 +142,8 @@ class Literal(Displayable):
 
     def __getitem__(self, index: Any) -> Any:
         if self.shape.is_tuple:
-            return Literal(self.shape.elements[index], self.value[index])
+            part = self.shape[index]
+            return Literal(Shape.tuple_of(part) if isinstance(index, slice) else part, self.value[index])
         return self.value[index]
 
     def __len__(self) -> int:
@@ -151,6 +154,12 @@ class Literal(Displayable):
 
     def __int__(self) -> int:
         return int(self._only_element())
+
+    def __complex__(self) -> complex:
+        return complex(self._only_element())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._only_element(), spec) if spec else repr(self)
 
     def __bool__(self) -> bool:
         """A scalar's truth. Anything else is true unless it is empty, as a list is."""

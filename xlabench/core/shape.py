@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from numpy.typing import DTypeLike
 
@@ -43,14 +45,17 @@ class Shape(Displayable):
             )
 
     @staticmethod
-    def array(element_type: DTypeLike, dimensions: Iterable[int] = (), layout: Layout | None = None) -> Shape:
+    def array(element_type: DTypeLike, dimensions: Iterable[int] = (), layout: LayoutLike | None = None) -> Shape:
         """An array shape, row-major unless a layout is given."""
-        sizes = tuple(dimensions)
-        return Shape(ElementType.of(element_type), sizes, layout or Layout.default(len(sizes)))
+        sizes = _integers(dimensions, "dimensions")
+        if sizes and min(sizes) < UNBOUNDED:
+            raise ShapeError(f"a dimension cannot be negative, got {list(sizes)}")
+        shape = Shape(ElementType.of(element_type), sizes, Layout.default(len(sizes)))
+        return shape if layout is None else shape.with_layout(layout)
 
     @staticmethod
-    def tuple_of(elements: Iterable[Shape]) -> Shape:
-        return Shape(ElementType.TUPLE, elements=tuple(elements))
+    def tuple_of(elements: Iterable[Shape | str]) -> Shape:
+        return Shape(ElementType.TUPLE, elements=tuple(map(shape_of, elements)))
 
     @staticmethod
     def token() -> Shape:
@@ -59,10 +64,21 @@ class Shape(Displayable):
     @staticmethod
     def parse(text: str) -> Shape:
         """Read a shape such as `f32[2,3]{0,1}` or `(s32[], f32[4])`. A missing layout is the default one."""
+        if not isinstance(text, str):
+            raise ParseError(f"expected a shape's text such as 'f32[2,3]', got {repr(text)[:60]}")
         shape, end = read_shape(text, 0)
+        if shape.is_tuple and text.startswith("{", end):
+            raise ShapeError(f"a tuple cannot have a layout, but has {text[end:]}")
         if text[end:].strip():
             raise ParseError(f"unexpected {text[end:].strip()!r} after the shape {shape}")
         return shape
+
+    def __getitem__(self, index: Any) -> Any:
+        """An array's sizes, as with NumPy's `shape`, or a tuple's elements."""
+        return (self.elements if self.is_tuple else self.dimensions)[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self[:])
 
     @property
     def is_tuple(self) -> bool:
@@ -128,8 +144,9 @@ class Shape(Displayable):
 
     def linear_index(self, index: Sequence[int]) -> int:
         """The offset in memory, in elements, of the element at a logical index."""
+        index = _integers(index, "indices")
         if len(index) != self.rank or not all(0 <= i < n for i, n in zip(index, self.dimensions)):
-            raise ShapeError(f"index {tuple(index)} is outside {self}")
+            raise ShapeError(f"index {index} is outside {self}")
         return int(self.offset_map.offsets(index))
 
     def logical_index(self, offset: int) -> tuple[int, ...] | None:
@@ -170,8 +187,8 @@ class Shape(Displayable):
         for element in self.elements:
             element.validate()
 
-    def with_type(self, element_type: ElementType) -> Shape:
-        layout = self.layout
+    def with_type(self, element_type: ElementType | str) -> Shape:
+        layout, element_type = self.layout, ElementType.of(element_type)
         if layout and layout.element_size_in_bits and element_type.bits != self.element_type.bits:
             layout = replace(layout, element_size_in_bits=0)
         return Shape(element_type, self.dimensions, layout, (), self.dynamic)
@@ -187,8 +204,9 @@ class Shape(Displayable):
     def without_layout(self) -> Shape:
         return self.map_arrays(lambda leaf: replace(leaf, layout=None))
 
-    def with_layouts_of(self, source: Shape) -> Shape:
+    def with_layouts_of(self, source: Shape | str) -> Shape:
         """This shape with another's layouts, and with none where the other has none."""
+        source = shape_of(source)
         if self.is_tuple != source.is_tuple:
             raise ShapeError(f"cannot copy layouts from {source} to {self}: their tuple structures differ")
         if len(self.elements) != len(source.elements):
@@ -201,25 +219,26 @@ class Shape(Displayable):
             raise ShapeError(f"cannot copy layouts from {source} to {self}: their ranks differ")
         return self.with_layout(source.layout)
 
-    def layouts_equal(self, other: Shape) -> bool:
+    def layouts_equal(self, other: Shape | str) -> bool:
         """Whether all their layouts are equal. Sizes and element types do not count, but ranks do."""
+        other = shape_of(other)
         return (
             (self.is_tuple, len(self.elements), self.rank) == (other.is_tuple, len(other.elements), other.rank)
             and self.layout == other.layout
             and all(map(Shape.layouts_equal, self.elements, other.elements))
         )
 
-    def reshape_is_bitcast(self, result: Shape) -> bool:
+    def reshape_is_bitcast(self, result: Shape | str) -> bool:
         """Whether reshaping this array to another shape moves no byte."""
         from xlabench.core import bitcasts  # It imports this file.
 
-        return bitcasts.reshape_is_bitcast(self, result)
+        return bitcasts.reshape_is_bitcast(self, shape_of(result))
 
-    def transpose_is_bitcast(self, result: Shape, permutation: Sequence[int]) -> bool:
+    def transpose_is_bitcast(self, result: Shape | str, permutation: Sequence[int]) -> bool:
         """Whether a transpose moves no byte, where the result's dimension i is this array's `permutation[i]`."""
         from xlabench.core import bitcasts
 
-        return bitcasts.transpose_is_bitcast(self, result, permutation)
+        return bitcasts.transpose_is_bitcast(self, shape_of(result), permutation)
 
     def leaves(self) -> Iterator[tuple[ShapeIndex, Shape]]:
         """Each shape inside that is not a tuple, with its path, from left to right."""
@@ -313,6 +332,17 @@ class ProgramShape:
 
     def __repr__(self) -> str:
         return self.text()
+
+
+def shape_of(spec: Shape | str) -> Shape:
+    return spec if isinstance(spec, Shape) else Shape.parse(spec)
+
+
+def _integers(values: Iterable[int], what: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise ShapeError(f"{what} are a sequence of integers such as [2, 3], not {repr(values)[:60]}") from None
 
 
 COMMENT = r"/\*(?s:.*?)(?:\*/|\Z)|//[^\n]*+"

@@ -4,14 +4,24 @@ from __future__ import annotations
 
 import inspect
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
-from xlabench.core import Error
-from xlabench.ir import Module, ModuleEditor
+import numpy as np
+
+from xlabench.core import Error, did_you_mean
+from xlabench.ir import Instruction, Module, ModuleEditor, verify
 
 REGISTRY: dict[str, type[Pass]] = {}
 """Every pass class by name, users' own included."""
+_OPTION_KINDS: dict[type, tuple[str, Any]] = {
+    bool: ("True or False", Integral | np.bool_),
+    int: ("an integer", Integral),
+    float: ("a number", Real),
+    tuple: ("a name or a list of them", Iterable | Instruction),
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,8 @@ class Pass:
     def __new__(cls, *options: Any, **named_options: Any) -> Self:
         if options and isinstance(options[0], Module):
             raise Error(f"{cls.__name__}(...) takes options; to run the pass, write {cls.__name__}()(module)")
+        if "__dataclass_fields__" in vars(cls):  # Any other subclass may have an __init__ of its own.
+            _check_options(cls, options, named_options)
         return super().__new__(cls)
 
     def __init_subclass__(cls, *, abstract: bool = False, **keywords: Any) -> None:
@@ -60,13 +72,29 @@ class Pass:
     def __call__(self, module: Module) -> Module:
         """The rewritten module, or the same object if nothing changed."""
         edit = self._editor(module)
-        self.run(edit)
+        try:
+            self.run(edit)
+        except Exception:
+            verify(module)  # An invalid module is the likelier cause, and has the better message.
+            raise
         return edit.finish()
 
     def _editor(self, module: Module) -> ModuleEditor:
         if not isinstance(module, Module):
             raise Error(f"the pass {self.name} takes a Module, not {type(module).__name__}; xb.parse reads HLO text")
         return ModuleEditor(module, self.name)
+
+
+def _check_options(kind: type[Pass], options: Sequence[object], named: Mapping[str, object]) -> None:
+    """Refuse a misspelt option, and one whose value is not of its default's kind."""
+    defaults = {field.name: field.default for field in fields(kind) if field.init}
+    positional = [field.name for field in fields(kind) if field.init and not field.kw_only]
+    for option, value in (*zip(positional, options), *named.items()):
+        if option not in defaults:
+            raise Error(f"the pass {kind.name} has no option {option!r}{did_you_mean(option, defaults)}")
+        what, types = _OPTION_KINDS.get(type(defaults[option]), ("", object))
+        if kind.is_built_in() and not isinstance(value, types):
+            raise Error(f"the option {option} of {kind.name} is {what}, not {value!r}")
 
 
 def hyphenated(identifier: str) -> str:

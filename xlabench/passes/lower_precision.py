@@ -1,12 +1,16 @@
 from dataclasses import dataclass
 
+import numpy as np
+
 from xlabench.core import ElementType
 from xlabench.ir import Editor, Instruction, Module, ModuleEditor, Node
 from xlabench.ir.graph import post_order
 from xlabench.ops import Trait
+from xlabench.ops.combining import identity
 from xlabench.passes.base import Pass
 from xlabench.passes.element_types import narrow_float
 from xlabench.passes.retyping import APPLIES_SCALARS, Retyper, converted, swapped, types_in
+from xlabench.passes.term import Terms
 
 _F32 = ElementType.F32
 _CARRIERS = frozenset({"reshape", "broadcast", "transpose", "slice"})
@@ -53,6 +57,7 @@ class LowerPrecision(Pass):
                 if not carries_narrow and f"{name}/{node.name}" not in narrow:
                     continue
                 if _takes_narrow_floats(editor, node):
+                    _saturate_infinities(retyper, editor, node)
                     restored = retyper.retype(editor, node)
                     if restored.name != node.name:
                         retyper.twins[name, restored.name], widened[restored.name] = node.name, None
@@ -83,6 +88,19 @@ def _takes_narrow_floats(editor: Editor, node: Node) -> bool:
     types = types_in(node.shape, *(operand.shape for operand in editor.operands(node)))
     is_general = node.has(Trait.ELEMENTWISE | Trait.MOVES_DATA) or node.opcode in _TAKE_ANY_FLOAT
     return is_general and not any(each.is_complex for each in types)
+
+
+def _saturate_infinities(retyper: Retyper, editor: Editor, node: Node) -> None:
+    """A type without infinities would make NaN of a maximum's start or a mask's fill, so they get its extremes."""
+    terms = Terms(editor)
+    for operand in (terms[name] for name in node.operands if (editor.name, name) not in retyper.twins):
+        scalar = operand.scalar
+        if operand.element_type is _F32 and scalar is not None and np.isinf(scalar):
+            extreme = identity("maximum" if scalar < 0 else "minimum", retyper.new)
+            if np.isfinite(extreme):
+                terms.read = [operand]
+                narrow = operand.constant(extreme, retyper.new).broadcast(operand.dimensions, ())
+                retyper.twins[editor.name, operand.name] = narrow.name
 
 
 def _round_around(retyper: Retyper, editor: Editor, node: Node) -> None:

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 
 from xlabench.core import Error, did_you_mean
+from xlabench.core.collector import collector_paused
 from xlabench.ir import Module, verify
 from xlabench.passes.algebraic_simplifier import AlgebraicSimplifier
 from xlabench.passes.base import REGISTRY, Pass, spelling
@@ -77,10 +78,6 @@ def _resolve_one(spec: object, configured: dict[type[Pass], Pass]) -> Pass:
         spec = _find(name.strip())
     if not (isinstance(spec, type) and issubclass(spec, Pass)):
         raise Error(f"a pass is a name or an xb.passes.Pass, not {spec!r}")
-    fields = [field.name for field in dataclasses.fields(spec)]
-    for option in options:
-        if option not in fields:
-            raise Error(f"the pass {spec.name} has no option {option!r}{did_you_mean(option, fields)}")
     try:
         return dataclasses.replace(configured[spec], **options) if spec in configured else spec(**options)
     except TypeError as error:
@@ -105,6 +102,7 @@ def _parse_options(text: str) -> dict[str, object]:
     raise Error(f"cannot read the options {text}; write them as in algsimp(unsafe=True)")
 
 
+@collector_paused()
 def run_pass(step: Pass, module: Module) -> Module:
     """Run one pass and verify what it changed."""
     try:

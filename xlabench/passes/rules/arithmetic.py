@@ -121,7 +121,8 @@ def small_power(x: Term) -> Term | None:
     """A float to the power 1, 2, 3, -1 or -2 is multiplied out."""
     base, exponent = x.operands
     power = next((n for n in (1, 2, 3, -1, -2) if exponent.is_all(n)), None)
-    if power is None or not x.element_type.is_float:
+    # In a type of 8 bits, one more rounding is more than a last bit.
+    if power is None or not x.element_type.is_float or (power in (3, -2) and x.element_type.bits < 16):
         return None
     factor = result = base if power > 0 else 1 / base
     for _ in range(abs(power) - 1):
