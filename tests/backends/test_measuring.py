@@ -63,6 +63,14 @@ def test_bad_options_of_a_comparison_are_named(bad):
         xb.compare(module, module, **bad)
 
 
+def test_several_devices_are_timed_only_under_the_evaluators_name():
+    module = xb.computation("f32[2]")(lambda x: -x)
+    assert xb.compile(module, replicas=2).profile(seconds=0).backend == "evaluator"
+    assert xb.compare(module, module, replicas=2, seconds=0).speedup > 0
+    with pytest.raises(xb.Error, match="give replicas"):
+        xb.compile(module).profile(replicas=2)
+
+
 def comparison(ratios):
     return Comparison(("old", "new"), Timing(tuple(ratios)), Timing((1.0,) * len(ratios)))
 

@@ -17,7 +17,6 @@ from xlabench.backends.memory_report import Memory, Moment
 from xlabench.backends.timing import Timing, check_seconds
 from xlabench.core import Error, did_you_mean
 from xlabench.evaluator import RunOptions, check_runnable
-from xlabench.evaluator.inputs import random_arguments
 from xlabench.ir import Instruction, Module, verify
 from xlabench.passes import Pass
 from xlabench.passes.pipeline import optimize
@@ -93,8 +92,8 @@ def compare(
     check_seconds(seconds)
     if names is not None and not (isinstance(names, tuple | list) and [type(name) for name in names] == [str, str]):
         raise Error(f"names must be two strings, got {names!r}")
-    pair = [each if isinstance(each, Executable) else compile(each) for each in (a, b)]
-    values = arguments or random_arguments(pair[0].module)
+    pair = [each if isinstance(each, Executable) else compile(each, **options) for each in (a, b)]
+    values = arguments or pair[0]._seeded(options)
     timers = [functools.partial(each.time, *each._prepared(values, options), **options) for each in pair]
     for timer in timers:
         timer()

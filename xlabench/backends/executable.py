@@ -67,7 +67,7 @@ class Executable(Displayable):
     def profile(self, *arguments: Any, seconds: float = 0.3, **options: Any) -> Profile:
         """Time whole calls and each kernel, for about so many seconds. Without arguments it takes seeded ones."""
         check_seconds(seconds)
-        values = self._prepared(arguments or random_arguments(self.module), options)
+        values = self._prepared(arguments or self._seeded(options), options)
         self.time(*values, **options)
         roofline = self._roofline()
         total = Timing(tuple(repeat(lambda: self.time(*values, **options), seconds / 2)))
@@ -95,7 +95,13 @@ class Executable(Displayable):
 
     def _prepared(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> Sequence[Any]:
         """The arguments in the form that a call takes with the least work, so that a timing is the program's."""
+        if self._chosen(options).device_count > self._defaults.device_count == 1:
+            raise Error("to time a run on several devices, give replicas and partitions to xb.compile")
         return flat_arguments(self.module, arguments)
+
+    def _seeded(self, options: Mapping[str, Any]) -> Sequence[Any]:
+        values, devices = random_arguments(self.module), self._chosen(options).device_count
+        return values if devices == 1 else [[value] * devices for value in values]
 
     def _spare(self, arguments: Sequence[Any]) -> list[Any]:
         arguments = flat_arguments(self.module, arguments)

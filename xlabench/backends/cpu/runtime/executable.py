@@ -120,9 +120,7 @@ class CpuExecutable(Executable):
         return self._programs[supplied, timed]
 
     def _prepared(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> Sequence[Any]:
-        if self._chosen(options).device_count > 1:
-            return arguments
-        arrays = iter(self._bind(arguments))
+        arrays = iter(self._bind(super()._prepared(arguments, options)))
         return [nest(shape, arrays) for shape in self.module.signature.parameters]
 
     def _allocate(self, program: Program, arguments: Sequence[Any]) -> tuple[Array, ...]:
