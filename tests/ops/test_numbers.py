@@ -134,6 +134,12 @@ def test_extreme_of_every_mix_of_zeros_and_numbers(opcode):
     assert got.tobytes() == np.float32(order)[getattr(np, opcode).reduce(places, 1)].tobytes()
 
 
+def test_a_complex_product_multiplies_by_nothing_but_its_init_value():
+    x, init = np.complex64([complex(INF, 1)]), np.complex64(1 + 1j)
+    module = xb.computation(x, init)(lambda x, init: hlo.reduce(x, init, hlo.multiply, [0]))
+    assert complex(xb.evaluate(module, x, init)) == complex(INF, INF)
+
+
 def test_strides_of_an_argument_do_not_move_a_sum():
     x = np.random.default_rng(0).standard_normal((300, 200), np.float32)
     sums = xb.computation(x)(lambda x: (x.sum(), x.sum(0), x.sum(1), x @ x[0]))

@@ -103,7 +103,11 @@ CASES = {
         (by("maximum", "s32", 0), None),
     ],
     "trivial-logic": [(by("and", "s32", -1), INT), (by("or", "s32", 0), INT), (by("and", "s32", 1), None)],
-    "double-negation": [(f"{X}; n = negate(x); r = negate(n)", X), (f"{INT}; n = not(x); r = negate(n)", None)],
+    "double-negation": [
+        (f"{X}; n = negate(x); r = negate(n)", X),
+        (f"{INT}; n = not(x); r = negate(n)", None),
+        ("x: f8e8m0fnu[9]; n = negate(x); r = negate(n)", None),
+    ],
     "abs-of-non-negative": [
         (f"{X}; s = multiply(x, x); r = abs(s)", f"{X}; s = multiply(x, x)"),
         ("x: s8[9]; s = multiply(x, x); r = abs(s)", None),
@@ -113,6 +117,7 @@ CASES = {
         (by("power", "f32", 3), f"{X}; s = multiply(x, x); r = multiply(s, x)"),
         (by("power", "f32", -1), by("divide", "f32", 1, swap=True)),
         (by("power", "f32", 2.5), None),
+        (by("power", "f8e4m3fn", 3), None),
         (by("power", "s32", -1), None),
     ],
     "half-power": [
@@ -155,6 +160,7 @@ CASES = {
         (converts("s8", "f32", "u8"), None),
         (converts("s8", "u16", "s32"), None),
         (converts("s32", "f32", "s32"), None),
+        (converts("pred", "s1", "s32"), None),
     ],
     "log-of-exp": [(f"{X}; e = exponential(x); r = log(e)", X), (f"{X}; e = exponential(x); r = exponential(e)", None)],
     "merge-exponentials": [

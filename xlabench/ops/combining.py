@@ -97,7 +97,8 @@ def reduce_axes(ufunc: np.ufunc, x: Array, axes: Sequence[int]) -> Array:
 
 def _reduce_middle(ufunc: np.ufunc, x: Array) -> Array:
     if x.dtype.kind not in "fc" or ufunc is np.multiply:
-        return np.asarray(ufunc.reduce(x, 1, x.dtype))
+        # Without `initial`, NumPy multiplies by 1 first, which makes NaN of a complex infinity.
+        return np.asarray(ufunc.reduce(x, 1, x.dtype, initial=None))
     if ufunc in _EXTREMA:
         result: Array = ufunc.reduce(x, 1)
         if not result.all():

@@ -36,7 +36,7 @@ def holds_every_value(wide: ElementType, narrow: ElementType) -> bool:
     if wide.is_complex or narrow.is_complex or wide == "pred" or (narrow.is_float and not wide.is_float):
         return False
     if narrow == "pred":
-        return wide != "f8e8m0fnu"
+        return wide not in ("f8e8m0fnu", "s1")  # One has no 0, and the other no 1.
     if narrow.is_integer:
         if wide.is_float:
             return narrow.bits <= _SIGNIFICAND_BITS.get(wide, 0)

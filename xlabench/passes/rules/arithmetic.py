@@ -105,7 +105,8 @@ def trivial_logic(x: Term) -> Term | None:
 @RULES.on("negate", "not")
 def double_negation(x: Term) -> Term | None:
     """Two negations cancel, as do two complements."""
-    return x.operand.operand if x.operand.opcode == x.opcode else None
+    has_no_sign = x.element_type == "f8e8m0fnu"  # Its negation is NaN.
+    return x.operand.operand if x.operand.opcode == x.opcode and not has_no_sign else None
 
 
 @RULES.on("abs")
