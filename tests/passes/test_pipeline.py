@@ -201,3 +201,43 @@ def test_a_pass_that_trips_on_an_invalid_module_names_the_fault():
     module = xb.parse("x = f32[2] parameter(0) y = f32[2,2] broadcast(x), dimensions={0} z = f32[1] slice(y)", False)
     with pytest.raises(xb.Error, match="slice needs the attribute slice"):
         passes.AlgebraicSimplifier()(module)
+
+
+def test_a_rule_may_give_numbers_lists_and_text(monkeypatch):
+    monkeypatch.setattr(passes.base, "REGISTRY", dict(REGISTRY))
+
+    @passes.rule("tanh")
+    def roundabout(x):
+        flipped = x.new("transpose", x.new("clamp", -1, x.operand**3, 1), dimensions=[1, 0])
+        whole = x.new("slice", flipped, slice=[(0, 2), (0, 1)])
+        return x.new("transpose", x.new("pad", whole, x.constant(0), padding=[(0, 0), (0, 0)]), dimensions="{1,0}")
+
+    result = xb.optimize(program("x: f32[1,2]; r = tanh(x)"), [roundabout, "cse", "algsimp"])
+    assert np.asarray(xb.evaluate(result, [[0.5, 3]])).tolist() == [[0.125, 1]]
+
+
+@pytest.mark.parametrize(
+    ("rewrite", "cause"),
+    [
+        (lambda x: x["dimensions"], "tanh has no attribute 'dimensions'"),
+        (lambda x: x.operand.operand, "parameter has no operand"),
+        (lambda x: x.new("exp", x.operand), "did you mean 'exponential'"),
+        (lambda x: x.new("reverse", x.operand, dimensions=0), "reverse needs .* for dimensions, got 0"),
+    ],
+)
+def test_a_mistake_in_a_rule_is_named(rewrite, cause, monkeypatch):
+    monkeypatch.setattr(passes.base, "REGISTRY", dict(REGISTRY))
+    with pytest.raises(xb.Error, match=cause):
+        passes.rule("tanh")(rewrite)(program("x: f32[2]; r = tanh(x)"))
+
+
+def test_why_follows_an_original_instruction_to_what_it_became():
+    module = program("x: f32[4,6]; t = tanh(x); u = sine(t); a = f32[24] reshape(u); r = f32[3,8] reshape(a)")
+    assert xb.why(xb.optimize(module), module["t"]).instruction.opcode == "tanh"
+    assert xb.why(passes.AlgebraicSimplifier()(module), "a").steps[-1].rule == "merge-reshapes"
+    with pytest.raises(xb.Error, match="has no instruction 'b'"):
+        xb.why(module, "b")
+
+
+def test_layout_options_take_any_case():
+    assert passes.LayoutAssignment("GPU", "nhwc") == passes.LayoutAssignment("gpu", "NHWC")

@@ -58,10 +58,26 @@ def why(module: Module, name: str | Instruction) -> Why:
         raise Error(
             f"why needs a Module, such as xb.optimize(module) or executable.module, not {type(module).__name__}"
         )
-    instruction = module[name]
+    instruction = module[name] if name in module else _heir(module, name)
     steps, originals = instruction.node.origin or ((), (instruction.path,))
     conflicts = [step for step in steps if step.rule == CONFLICT and instruction.opcode == "copy"]
     return Why(instruction, steps, originals, instruction.source, _chains(conflicts[-1]) if conflicts else ())
+
+
+def _heir(module: Module, name: str | Instruction) -> Instruction:
+    """What an instruction of the loaded or built module became."""
+    path = name.path if isinstance(name, Instruction) else str(name).replace("%", "")
+    heirs = [
+        each
+        for computation in module.computations
+        for each in computation.instructions
+        if each.node.origin and any(path in (old, old.rpartition("/")[2]) for old in each.node.origin.originals)
+    ]
+    # Fusion moves an instruction into another computation under its own name.
+    heirs = [each for each in heirs if each.name == path.rpartition("/")[2]] or heirs
+    if len(heirs) > 1:
+        raise Error(f"passes have replaced {path}; ask about one of {', '.join(each.path for each in heirs[:5])}")
+    return heirs[0] if heirs else module[name]
 
 
 def _chains(step: Step) -> tuple[tuple[str, ...], ...]:

@@ -13,14 +13,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xlabench.builder.inference import checked_attributes, result_shape
+from xlabench.builder.inference import result_shape
 from xlabench.builder.location import caller, mistake
 from xlabench.builder.tracer import Tracer
-from xlabench.core import ElementType, Error, Literal, Shape, ShapeError, did_you_mean
+from xlabench.core import ElementType, Error, Literal, Shape, ShapeError
 from xlabench.ir import Body, Module, Node
 from xlabench.ir.graph import Namer
-from xlabench.ops import OPS, Site, find_op
+from xlabench.ops import Site
 from xlabench.ops.numeric import owned
+from xlabench.ops.record import known_op
 
 Operand: TypeAlias = "Tracer | Literal | np.ndarray[Any, Any] | np.generic | complex | Sequence[Any]"
 """A value of the computation, or anything that can become a constant. A tuple of them becomes a tuple."""
@@ -62,12 +63,10 @@ class Builder:
         **attributes: Any,
     ) -> Tracer:
         """Any instruction, with attributes named as in HLO text. The functions in `xlabench.hlo` are the usual way."""
-        op = find_op(opcode)
-        if op is None:
-            raise mistake(f"{opcode!r} is not an opcode{did_you_mean(opcode, OPS)}")
         inputs, stated = [self.lift(x) for x in operands], None if shape is None else as_shape(shape)
         try:
-            site = Site(tuple([x.shape for x in inputs]), checked_attributes(op, attributes), stated, self._bodies)
+            op = known_op(opcode)
+            site = Site(tuple([x.shape for x in inputs]), op.checked(attributes), stated, self._bodies)
             result = result_shape(op, site, result_type)
         except ShapeError as error:
             raise mistake(error) from None

@@ -1,27 +1,11 @@
-"""The attributes and the shape of a new instruction."""
+"""The shape of a new instruction."""
 
 from dataclasses import replace
-from typing import Any
 
 from numpy.typing import DTypeLike
 
 from xlabench.core import ElementType, Shape, ShapeError
 from xlabench.ops import Op, Site, Trait
-from xlabench.ops.attributes import INLINE, STRING
-
-
-def checked_attributes(op: Op, given: dict[str, Any]) -> dict[str, Any]:
-    """Attributes from Python values or their text. A trip through the text checks them and makes them immutable."""
-    attrs = op.complete(given)
-    for key, value in given.items():
-        codec = op.attributes[key].codec
-        if codec is INLINE or value is op.attributes[key].default:
-            continue
-        try:
-            attrs[key] = codec.parse(value if isinstance(value, str) and codec is not STRING else codec.show(value))
-        except (ValueError, TypeError, AttributeError, LookupError):
-            raise ShapeError(f"{op.opcode} needs {codec.expects} for {key}, got {value!r}") from None
-    return attrs
 
 
 def result_shape(op: Op, site: Site, result_type: DTypeLike | None) -> Shape:

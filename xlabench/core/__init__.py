@@ -6,7 +6,8 @@ from xlabench.core.element_type import ElementType
 from xlabench.core.errors import Error, EvaluationError, ParseError, ShapeError, did_you_mean
 from xlabench.core.layout import Layout
 from xlabench.core.literal import Array, Literal, Value
-from xlabench.core.shape import ProgramShape, Shape
+from xlabench.core.program_shape import ProgramShape
+from xlabench.core.shape import Shape
 
 __all__ = [
     "Array",

@@ -28,5 +28,7 @@ class EvaluationError(Error):
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A suggestion to append to a message, or nothing where no known name is close."""
-    close = difflib.get_close_matches(name, list(known), n=1)
+    names = list(known)
+    close = difflib.get_close_matches(name, names, n=1)
+    close = close or sorted((each for each in names if len(name) > 2 and each.startswith(name)), key=len)
     return f"; did you mean {close[0]!r}?" if close else ""

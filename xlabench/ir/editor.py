@@ -9,18 +9,21 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from xlabench.core import Literal, Shape, ShapeError, did_you_mean
+from xlabench.core import Literal, Shape, ShapeError
 from xlabench.ir.graph import Body, Namer, Node, post_order
 from xlabench.ir.module import Module
 from xlabench.ir.provenance import Origin, Step
-from xlabench.ops import OPS, Site, find_op
+from xlabench.ops import Op, Site
+from xlabench.ops.record import known_op
 
 
 class ModuleEditor:
     """Edits to a module's computations, all credited to one pass."""
 
-    def __init__(self, module: Module, pass_name: str) -> None:
+    def __init__(self, module: Module, pass_name: str, *, by_user: bool = False) -> None:
         self.module = module
+        self.attributes = Op.checked if by_user else Op.complete
+        """Gives an op's attributes. A user's may be lists or text, and may be wrong."""
         self.pass_name, self.rule = pass_name, ""
         self.bodies = dict(module.bodies)
         """Each computation as last committed."""
@@ -158,10 +161,8 @@ class Editor:
         note: str = "",
     ) -> Node:
         """A new instruction made from some parents. It takes the first one's place and source line."""
-        op = find_op(opcode)
-        if op is None:
-            raise ShapeError(f"there is no opcode {opcode!r}{did_you_mean(opcode, OPS)}")
-        attrs = op.complete(attrs or {})
+        op = known_op(opcode)
+        attrs = self.owner.attributes(op, attrs or {})
         shape = shape or op.result_shape(Site(tuple(o.shape for o in operands), attrs, None, self.owner.bodies))
         first = parents[0] if parents else None
         node = Node(
@@ -206,7 +207,11 @@ class Editor:
     def replace_operand(self, user: str, old: str, new: str) -> None:
         """Touches only the two use lists concerned, which matters for a tuple of thousands."""
         node = self.nodes[user]
-        self.nodes[user] = node._replace(operands=tuple([new if name == old else name for name in node.operands]))
+        operands, position = list(node.operands), -1
+        for _ in range(operands.count(old)):
+            position = operands.index(old, position + 1)
+            operands[position] = new
+        self.nodes[user] = node._replace(operands=tuple(operands))
         if user in self._users[old]:
             del self._users[old][user]
             self._users[new][user], self._changed = None, True

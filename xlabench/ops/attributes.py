@@ -91,7 +91,8 @@ def _parse_slice(text: str) -> tuple[SliceDim, ...]:
     return tuple(SliceDim(*map(int, bounds)) for bounds in ranges)
 
 
-def _show_slice(ranges: tuple[SliceDim, ...]) -> str:
+def _show_slice(bounds: Iterable[Iterable[int]]) -> str:
+    ranges = [SliceDim(*each) for each in bounds]
     return "{" + ", ".join(f"[{_join(r if r.stride != 1 else r[:2], ':')}]" for r in ranges) + "}"
 
 
@@ -102,7 +103,8 @@ def _parse_padding(text: str) -> tuple[PadDim, ...]:
     return tuple(PadDim(*map(int, amount)) for amount in amounts)
 
 
-def _show_padding(padding: tuple[PadDim, ...]) -> str:
+def _show_padding(amounts: Iterable[Iterable[int]]) -> str:
+    padding = [PadDim(*each) for each in amounts]
     width = 3 if any(p.interior for p in padding) else 2
     return "x".join(_join(p[:width], "_") for p in padding)
 

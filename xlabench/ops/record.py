@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from xlabench.core import Array, EvaluationError, ProgramShape, Shape, ShapeError, Value, did_you_mean
-from xlabench.ops.attributes import CALLEE, CALLEES, REQUIRED, Attribute
+from xlabench.ops.attributes import CALLEE, CALLEES, INLINE, REQUIRED, STRING, Attribute
 from xlabench.ops.options import RunOptions
 
 
@@ -155,6 +155,19 @@ class Op:
                 raise ShapeError(f"{self.opcode} needs the attribute {name}")
         return attrs
 
+    def checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """As `complete`, for a user's values or their text. A trip through the text checks and freezes each."""
+        attrs = self.complete(given)
+        for key, value in given.items():
+            codec = self.attributes[key].codec
+            if codec is INLINE or value is self.attributes[key].default:
+                continue
+            try:
+                attrs[key] = codec.parse(value if isinstance(value, str) and codec is not STRING else codec.show(value))
+            except (ValueError, TypeError, AttributeError, LookupError):
+                raise ShapeError(f"{self.opcode} needs {codec.expects} for {key}, got {value!r}") from None
+        return attrs
+
     def result_shape(self, site: Site) -> Shape:
         try:
             if self.arity is not None and len(site.operands) != self.arity:
@@ -172,6 +185,13 @@ ASYNC_FORMS: dict[str, Op] = {}
 def find_op(opcode: str) -> Op | None:
     """The record of an opcode, or None for one that is only kept as text."""
     return OPS.get(opcode) or ASYNC_FORMS.get(opcode)
+
+
+def known_op(opcode: str) -> Op:
+    """The record of an opcode that a user named."""
+    if found := find_op(opcode):
+        return found
+    raise ShapeError(f"there is no opcode {opcode!r}{did_you_mean(str(opcode), OPS)}")
 
 
 def op(

@@ -82,7 +82,7 @@ class Pass:
     def _editor(self, module: Module) -> ModuleEditor:
         if not isinstance(module, Module):
             raise Error(f"the pass {self.name} takes a Module, not {type(module).__name__}; xb.parse reads HLO text")
-        return ModuleEditor(module, self.name)
+        return ModuleEditor(module, self.name, by_user=not self.is_built_in())
 
 
 def _check_options(kind: type[Pass], options: Sequence[object], named: Mapping[str, object]) -> None:

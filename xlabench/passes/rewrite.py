@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 
 from xlabench.core import Error, did_you_mean
 from xlabench.ir import Editor, Module, ModuleEditor
-from xlabench.ops import OPS
+from xlabench.ops.record import known_op
 from xlabench.passes.base import Pass, first_paragraph, hyphenated, spelling
 from xlabench.passes.term import Term, Terms
 
@@ -137,8 +137,7 @@ def rule(*opcodes: str, label: str = "unsafe") -> Callable[[Rewrite], Pass]:
     if not opcodes or not all(isinstance(opcode, str) for opcode in opcodes):
         raise Error('@rule needs the opcodes that it matches, as in @rule("multiply")')
     for opcode in opcodes:
-        if opcode not in OPS:
-            raise Error(f"there is no opcode {opcode!r}{did_you_mean(opcode, OPS)}")
+        known_op(opcode)
 
     def make_pass(function: Rewrite) -> Pass:
         made = Rule.of(function, opcodes, label)

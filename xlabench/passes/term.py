@@ -9,7 +9,8 @@ import numpy as np
 
 from xlabench.core import Array, ElementType, Literal, Shape, ShapeError, did_you_mean
 from xlabench.ir import Body, Editor, Node
-from xlabench.ops import OPS, Site, find_op
+from xlabench.ops import Site
+from xlabench.ops.record import known_op
 
 OPAQUE = "opaque"
 _CHANGES_TYPE = frozenset(
@@ -57,7 +58,11 @@ class Term:
         self.opcode = OPAQUE if editor.is_fixed(node) or rounds_implicitly(editor, node) else node.opcode
 
     def __getitem__(self, attribute: str) -> Any:
-        return self.attributes[attribute]
+        try:
+            return self.attributes[attribute]
+        except KeyError:
+            hint = did_you_mean(str(attribute), self.attributes)
+            raise ShapeError(f"{self.node.opcode} has no attribute {attribute!r}{hint}") from None
 
     def __repr__(self) -> str:
         return f"%{self.name} = {self.shape} {self.opcode}"
@@ -77,7 +82,10 @@ class Term:
         """The first operand."""
         terms = self._terms
         terms.read.append(self)
-        return terms[terms.editor.nodes[self.name].operands[0]]
+        try:
+            return terms[terms.editor.nodes[self.name].operands[0]]
+        except IndexError:
+            raise ShapeError(f"{self} has no operand; test .opcode before looking inside") from None
 
     @property
     def has_one_use(self) -> bool:
@@ -115,16 +123,14 @@ class Term:
         scalar = self.scalar
         return scalar is not None and bool(scalar.item() == number)
 
-    def new(self, opcode: str, *operands: Term, shape: Shape | str | None = None, **attributes: Any) -> Term:
-        """A new instruction. Give `shape` where the operands do not imply it."""
+    def new(self, opcode: str, *operands: Term | float, shape: Shape | str | None = None, **attributes: Any) -> Term:
+        """A new instruction. A number fills this term's shape. Give `shape` where the operands do not imply it."""
         terms = self._terms
         editor = terms.editor
-        nodes = [editor.nodes[operand.name] for operand in operands]
-        op = find_op(opcode)
-        if op is None:
-            raise ShapeError(f"there is no opcode {opcode!r}{did_you_mean(opcode, OPS)}")
+        nodes = [editor.nodes[(x if isinstance(x, Term) else self.full(x)).name] for x in operands]
         if shape is None:
-            site = Site(tuple([node.shape for node in nodes]), op.complete(attributes), None, editor.owner.bodies)
+            op, owner = known_op(opcode), editor.owner
+            site = Site(tuple([node.shape for node in nodes]), owner.attributes(op, attributes), None, owner.bodies)
             shape = op.result_shape(site)
         elif isinstance(shape, str):
             shape = Shape.parse(shape)
@@ -173,32 +179,32 @@ class Term:
             return self
         return self.new("convert", self, shape=self.shape.with_type(ElementType.of(element_type)))
 
-    def _binary(self, opcode: str, left: Term | float, right: Term | float) -> Term:
-        return self.new(opcode, *(x if isinstance(x, Term) else self.full(x) for x in (left, right)))
-
     def __add__(self, other: Term | float) -> Term:
-        return self._binary("add", self, other)
+        return self.new("add", self, other)
 
     def __radd__(self, other: float) -> Term:
-        return self._binary("add", other, self)
+        return self.new("add", other, self)
 
     def __sub__(self, other: Term | float) -> Term:
-        return self._binary("subtract", self, other)
+        return self.new("subtract", self, other)
 
     def __rsub__(self, other: float) -> Term:
-        return self._binary("subtract", other, self)
+        return self.new("subtract", other, self)
 
     def __mul__(self, other: Term | float) -> Term:
-        return self._binary("multiply", self, other)
+        return self.new("multiply", self, other)
 
     def __rmul__(self, other: float) -> Term:
-        return self._binary("multiply", other, self)
+        return self.new("multiply", other, self)
 
     def __truediv__(self, other: Term | float) -> Term:
-        return self._binary("divide", self, other)
+        return self.new("divide", self, other)
 
     def __rtruediv__(self, other: float) -> Term:
-        return self._binary("divide", other, self)
+        return self.new("divide", other, self)
+
+    def __pow__(self, other: Term | float) -> Term:
+        return self.new("power", self, other)
 
     def __neg__(self) -> Term:
         return self.new("negate", self)

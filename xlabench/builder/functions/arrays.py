@@ -7,7 +7,6 @@ from xlabench.builder.builder import Operand, ShapeLike, builder_of, emit, lifte
 from xlabench.builder.location import mistake
 from xlabench.builder.tracer import Tracer
 from xlabench.core import Error, Layout
-from xlabench.ops.attributes import PadDim, SliceDim
 
 
 def copy(x: Operand, layout: Layout | str | tuple[int, ...] | None = None) -> Tracer:
@@ -51,7 +50,7 @@ def slice_(x: Operand, starts: Sequence[int], limits: Sequence[int], strides: Se
     strides = [1] * len(starts) if strides is None else strides
     if not len(starts) == len(limits) == len(strides):
         raise mistake(f"slice needs as many limits and strides as starts, got {starts}, {limits} and {strides}")
-    return emit("slice", x, slice=list(map(SliceDim, starts, limits, strides)))
+    return emit("slice", x, slice=list(zip(starts, limits, strides)))
 
 
 def concatenate(parts: Sequence[Operand], dimension: int = 0) -> Tracer:
@@ -65,7 +64,7 @@ def pad(x: Operand, value: Operand, padding: Sequence[Sequence[int]]) -> Tracer:
     if not all(isinstance(amounts, Sequence) and len(amounts) in (2, 3) for amounts in padding):
         raise mistake(f"pad needs (low, high) or (low, high, interior) for each dimension, got {padding}")
     operands = operators.typed_together(builder_of(x, value), [x, value])
-    return emit("pad", *operands, padding=[PadDim(*amounts) for amounts in padding])
+    return emit("pad", *operands, padding=padding)
 
 
 def dynamic_slice(x: Operand, starts: Sequence[Operand], sizes: Sequence[int]) -> Tracer:

@@ -30,8 +30,11 @@ class LayoutAssignment(Pass):
 
     def __post_init__(self) -> None:
         for option, kind in (("target", Target), ("convolution_layout", ConvolutionLayout)):
-            if (value := getattr(self, option)) not in (known := get_args(kind)):
+            value, known = getattr(self, option), get_args(kind)
+            found = next((each for each in known if each.lower() == str(value).lower()), None)
+            if found is None:
                 raise Error(f"{option} is one of {', '.join(known)}, not {value!r}{did_you_mean(str(value), known)}")
+            object.__setattr__(self, option, found)
 
     def run(self, edit: ModuleEditor) -> None:
         network, plans = constrain(edit.module, self.target, self.convolution_layout)
