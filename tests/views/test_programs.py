@@ -1,6 +1,7 @@
 """Modules, diffs, histories, graphs and the one-page report."""
 
 import dataclasses
+import linecache
 import subprocess
 from pathlib import Path
 
@@ -42,10 +43,12 @@ def test_a_module_reads_as_its_text_with_explanations_and_source_lines():
     assert [tag for tag, _ in page.elements].count("mark") == 1
 
 
-def test_a_notebook_cell_is_not_named_by_its_temporary_file():
+def test_a_notebook_cell_is_not_named_by_its_temporary_file(monkeypatch):
     scope = {"xb": xb}
+    monkeypatch.setitem(linecache.cache, "/tmp/ipykernel_4711/123.py", (1, None, ["the line\n"], ""))
     exec(compile("m = xb.computation('f32[2]')(lambda x: -x)", "/tmp/ipykernel_4711/123.py", "exec"), scope)
     assert "cell:1" in shown(scope["m"]).text and "4711" not in scope["m"]._repr_html_()
+    assert "the line" in shown(scope["m"]).values("title")
 
 
 def test_a_long_module_says_what_it_left_out_and_keeps_the_selection():

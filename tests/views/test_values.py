@@ -25,6 +25,13 @@ def test_a_small_literal_is_a_table_with_its_special_values_marked():
     assert page.values("class").count("special") == 2
 
 
+def test_a_few_values_get_the_digits_that_tell_them_apart():
+    assert "10001 10002" in shown(xb.Literal.of([10001.0, 10002.0])).text
+    assert "1.00001 1.00002" in shown(xb.Literal.of([1.00001, 1.00002])).text
+    assert "100050008" in shown(xb.Literal.of(100050008.0)).text
+    assert "0.3333 0.6667" in shown(xb.Literal.of([1 / 3, 2 / 3])).text
+
+
 def test_a_heat_map_never_loses_a_nan():
     array = np.ones((20, 300, 300), np.float32)
     array[17, 101, 203] = np.nan
@@ -87,6 +94,7 @@ def test_errors_in_ulps():
     reference = np.float32([1, 1, 0, np.nan, np.inf, 1])
     actual = np.float32([1, 1 + 3 * 2**-23, 2**-149, np.nan, np.inf, np.nan])
     assert ulps(actual, reference).tolist() == [0, 3, 1, 0, 0, np.inf]
+    assert ulps(np.float32([1]), np.float32([0])).tolist() == [2**149]
     assert distance([actual], [reference])[1:] == (3, 1)
     assert ulps(np.array([1 + 2**-7], ml_dtypes.bfloat16), np.float32([1])).tolist() == [1]
     assert ulps(np.int64([2**62 + 1, -(2**63)]), np.int64([2**62, 2**63 - 1])).tolist() == [1, 2**64]

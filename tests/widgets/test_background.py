@@ -1,5 +1,6 @@
 """Failing, slow and endless work."""
 
+import dataclasses
 import subprocess
 import sys
 import threading
@@ -7,11 +8,14 @@ import time
 import weakref
 
 import ipywidgets
+import numpy as np
 import pytest
+from llvmlite.binding import ffi
 
 import xlabench as xb
 from tests.widgets.driving import PATIENCE, activation, click, region
 from xlabench.views.hlo import unfused_count
+from xlabench.widgets.interrupts import raise_in
 from xlabench.widgets.tasks import Kind, Store, Task
 
 ENDLESS = xb.parse("""
@@ -46,6 +50,28 @@ def test_a_failing_pass_keeps_the_last_good_view(open_bench):
     assert region(bench.toggle("broken"), "problem").text == ""
 
 
+def test_an_odd_pass_cannot_break_the_workbench(open_bench):
+    @dataclasses.dataclass(frozen=True)
+    class Fussy(xb.passes.Pass):
+        def __post_init__(self):
+            raise ValueError("never")
+
+    @dataclasses.dataclass(frozen=True)
+    class Quits(xb.passes.Pass):
+        table: object = dataclasses.field(default_factory=lambda: np.zeros(3))
+
+        def run(self, edit):
+            raise KeyboardInterrupt
+
+    bench = open_bench(activation, backend="evaluator").toggle("quits")
+    assert "KeyboardInterrupt" in region(bench, "problem").text and "fussy" not in bench.state.rows
+    assert bench.toggle("quits").toggle("fusion").figures["kernels"] == 4
+
+
+def test_the_baseline_is_the_first_state_however_soon_it_changes(open_bench):
+    assert "Kernels 4 ▲ 3" in region(open_bench(activation, backend="evaluator").toggle("fusion"), "strip").text
+
+
 def test_a_failing_run_shows_its_error_in_place(open_bench):
     bench = open_bench(ENDLESS, max_loop_iterations=3)
     assert "Time – failed" in region(bench, "strip").text and "while(" in region(bench, "view").text
@@ -62,7 +88,7 @@ def test_an_endless_run_leaves_the_controls_working_and_can_be_cancelled(open_be
         bench.wait(0.05)
     click(bench, "cancel")
     assert region(bench, "status").text == "Cancelled Resume"
-    click(bench, "run")
+    click(bench, "resume")
     until(lambda: "Running on" in status(bench))
 
 
@@ -140,6 +166,27 @@ def test_python_ends_cleanly_while_a_workbench_runs_for_ever():
     program = f"import time, xlabench as xb; xb.Workbench(xb.parse({str(ENDLESS)!r})).wait(runs=False); time.sleep(1)"
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=PATIENCE)
     assert (ended.returncode, ended.stderr) == (0, "")
+
+
+def test_a_thread_is_not_interrupted_inside_llvmlite():
+    """That would leave LLVM's lock held, and nothing in the process could compile again."""
+    inside, leave, seen = threading.Event(), threading.Event(), []
+
+    def work():
+        try:
+            exec(compile("inside.set(); leave.wait()", ffi.__file__, "exec"), {"inside": inside, "leave": leave})
+            while True:
+                time.sleep(0.001)
+        except LookupError:
+            seen.append(leave.is_set())
+
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    assert inside.wait(PATIENCE) and not raise_in(thread.ident, LookupError)
+    leave.set()
+    until(lambda: raise_in(thread.ident, LookupError))
+    thread.join(PATIENCE)
+    assert seen == [True]
 
 
 def test_the_store_forgets_what_was_used_longest_ago():

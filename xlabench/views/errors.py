@@ -39,9 +39,8 @@ def _ulps(actual: Array, reference: Array) -> Array:
 
 def ulps(actual: Array, reference: Array) -> Array:
     """Each element's error, in units of the last place of the coarser type."""
-    with np.errstate(over="ignore"):
-        errors = [_ulps(*runs).astype(np.float32) for runs in chunks(actual, reference, order="C")]
-    return np.concatenate([np.zeros(0, np.float32), *errors]).reshape(actual.shape)
+    errors = [_ulps(*runs) for runs in chunks(actual, reference, order="C")]
+    return np.concatenate([np.zeros(0), *errors]).reshape(actual.shape)
 
 
 def _pair_html(actual: Array, reference: Array, apart: Distance, titles: Sequence[str]) -> Html:

@@ -179,7 +179,7 @@ def _computation(computation: Computation) -> Html:
 
 
 @render.register
-def instruction_html(instruction: Instruction) -> Html:
+def _instruction(instruction: Instruction) -> Html:
     users = instruction.users
     used_by = note("Used by ", links(users)) if users else None
     return join(listing(line_html(instruction)), used_by)

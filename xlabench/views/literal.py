@@ -45,6 +45,15 @@ def element_text(array: Array, index: Index, digits: int = 4) -> str:
     return units.number(array[index].item(), digits)
 
 
+def telling_digits(array: Array) -> int:
+    """Seven for a scalar. For a small array, four or as many more as it takes for its values to read differently."""
+    if array.size == 1:
+        return 7
+    values = set(array.ravel().tolist())
+    counts = {digits: len({units.number(value, digits) for value in values}) for digits in (4, 6, 9, 17)}
+    return min(digits for digits, count in counts.items() if count == counts[17])
+
+
 def fits_in_table(dimensions: Sequence[int]) -> bool:
     *leading, rows, columns = (1, 1, *dimensions)
     planes = math.prod(leading)
@@ -75,10 +84,11 @@ def grids(dimensions: Sequence[int], cell: Callable[[Index], Html], kind: str = 
 
 def value_table(array: Array) -> Html:
     real = as_real(array)
+    digits = telling_digits(array) if array.size <= _MAX_COLUMNS else 4
     largest = np.abs(real[np.isfinite(real)]).max(initial=0) or 1
 
     def cell(index: Index) -> Html:
-        value, words = float(real[index]), element_text(array, index)
+        value, words = float(real[index]), element_text(array, index, digits)
         if not math.isfinite(value):
             return tag("td.special", words)
         shade = colors.tint(colors.BLUE if value < 0 else colors.ORANGE, round(8 * (abs(value) / largest)) * 0.04)
@@ -155,7 +165,7 @@ def values_html(literal: Literal) -> Html:
 
     def part(path: Index, leaf: Literal) -> tuple[Content, Callable[[], Content]]:
         is_scalar = leaf.shape.is_array and leaf.shape.rank == 0
-        remark = f" = {element_text(np.asarray(leaf), ())}" if is_scalar else flaws_html(leaf)
+        remark = f" = {element_text(np.asarray(leaf), (), 7)}" if is_scalar else flaws_html(leaf)
         return (tag("span.muted", index_text(path), " "), shape_html(leaf.shape), remark), lambda: values_html(leaf)
 
     return folded_leaves([part(path, leaf) for path, leaf in leaves(literal)])

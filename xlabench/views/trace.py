@@ -10,7 +10,7 @@ from xlabench.evaluator.tracing import Trace
 from xlabench.ir import Instruction
 from xlabench.views import units
 from xlabench.views.hlo import shape_html
-from xlabench.views.literal import flaws_html
+from xlabench.views.literal import flaws_html, telling_digits
 from xlabench.views.markup import Content, Html, heading, join, left_out, link, table, tag
 from xlabench.views.page import render
 
@@ -22,8 +22,11 @@ _ELEMENTS = 4
 def _trace(trace: Trace) -> Html:
     def row(instruction: Instruction) -> list[Content]:
         value = trace[instruction]
-        first = np.asarray(value).flat[: _ELEMENTS + 1].tolist() if value.shape.is_array else []
-        words = ", ".join(map(units.number, first[:_ELEMENTS])) + ", …" * (len(first) > _ELEMENTS)
+        first = np.asarray(value).flat[:_ELEMENTS] if value.shape.is_array else np.zeros(0)
+        digits = telling_digits(first)
+        words = ", ".join(units.number(each, digits) for each in first.tolist()) + ", …" * (
+            value.shape.size > _ELEMENTS
+        )
         return [link(instruction), instruction.opcode, shape_html(value.shape), (tag("code", words), flaws_html(value))]
 
     return join(

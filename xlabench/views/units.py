@@ -28,4 +28,6 @@ def number(value: complex, digits: int = 4) -> str:
         return f"{number(value.real, digits)}{'' if imaginary[0] == '-' else '+'}{imaginary}j"
     if not math.isfinite(value):
         return "NaN" if math.isnan(value) else "+∞" if value > 0 else "-∞"
+    if value.is_integer() and abs(value) < min(10 ** (digits + 2), 1e16):
+        return f"{value:.0f}"
     return f"{value:.{digits}g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")

@@ -147,7 +147,7 @@ def controls_html(scene: Scene, presets: Presets) -> Html:
     stages = _stepper(scene, names), tag("div.xb-stages", _stage_rows(scene, names))
     if scene.stages.given is not None:
         return join(tag("div.xb-section", tag("b", "Stages")), stages)
-    absent = {kind.name: kind.name for kind in available_passes() if kind.name not in state.rows}
+    absent = {each.name: each.name for each in available_passes() if each.name not in state.rows}
     add = select("add", "", {"": "add a pass…"} | absent, "", "Add a pass") if absent and not scene.is_picture else None
     return join(
         tag("div.xb-section", tag("b", "Passes"), " ", add),

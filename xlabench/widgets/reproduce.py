@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from xlabench import passes
+from xlabench.core import Error
 from xlabench.passes import Pass
 from xlabench.passes.pipeline import default_passes
 from xlabench.widgets.options import is_literal, options_of
@@ -19,9 +20,9 @@ def _pass_code(step: Pass, usual: Mapping[type[Pass], Pass]) -> str:
     """Its name with the options that the name alone would not give, or else its constructor."""
     try:
         defaults = options_of(usual.get(type(step)) or type(step)())
-    except TypeError:
+    except (TypeError, Error):
         defaults = {}
-    options = {key: value for key, value in options_of(step).items() if key not in defaults or value != defaults[key]}
+    options = {key: value for key, value in options_of(step).items() if repr(value) != repr(defaults.get(key, ...))}
     if not all(map(is_literal, options.values())):
         return re.sub(r"\b\w+(?=\()", lambda name: "xb.passes." * (name[0] in passes.__all__) + name[0], repr(step))
     written = ", ".join(f"{key}={value!r}" for key, value in options.items())
@@ -46,7 +47,7 @@ def _passes_code(name: str, steps: Iterable[Pass], target: str) -> str:
 def reproduce(state: State, *, has_given_stages: bool) -> str:
     """Lines that use the names `xb`, `module` and `arguments`, and `stages` where the workbench was given some."""
     usual = State().changed(target=state.target).with_users_passes()
-    differing = [name for name in FIELDS if getattr(state, name) != getattr(usual, name) and name not in _NOT_SETTINGS]
+    differing = [name for name in FIELDS if name not in _NOT_SETTINGS and getattr(state, name) != getattr(usual, name)]
     settings = {name: repr(getattr(state, name)) for name in ["target"] * (state.target != "cpu") + differing}
     lines = []
     if state.layouts:
@@ -61,7 +62,7 @@ def reproduce(state: State, *, has_given_stages: bool) -> str:
     else:
         steps = tuple(state.pipeline.values())[: [INPUT, *state.pipeline].index(state.stage) if state.stage else None]
         lines.append(_passes_code("passes", steps, state.target))
-        if state.passes != usual.passes:
+        if repr(state.passes) != repr(usual.passes):
             settings["passes"] = "passes" if steps == state.passes else "pipeline"
             lines += [_passes_code("pipeline", state.passes, state.target)] * (steps != state.passes)
         if state.off != usual.off:

@@ -7,6 +7,7 @@ running and timing. Its outcomes are stored by what they are outcomes of, so a l
 from __future__ import annotations
 
 import atexit
+import contextlib
 import threading
 import time
 import weakref
@@ -53,7 +54,7 @@ class Session:
         self._drawer = Worker(self._draw, self._changed, lambda: self.on_change())
         self._runner = Worker(self._run, self._changed, lambda: self.on_change())
         first = {"stage": INPUT} if module.instruction_count > LARGE else {}
-        self.state = self._checked(State().changed(**first | settings), None)
+        self.state = self._first_state = self._checked(State().changed(**first | settings), None)
         self.shown = Shown(replace(self.state, stage=INPUT), INPUT, module, None)
         self.baseline: Shown | None = None
         self.problem: str | None = None
@@ -89,7 +90,8 @@ class Session:
             self._refusal = None
             if _program(old) != _program(self.state):
                 self._is_cancelled, self._changed_at = False, time.monotonic()
-                self._drawer.interrupt()
+                if self.baseline:  # Otherwise the first state is still being worked out, to become the baseline.
+                    self._drawer.interrupt()
             self.redraw()
 
     def redraw(self) -> None:
@@ -108,8 +110,12 @@ class Session:
         self.redraw()
 
     def run(self) -> None:
-        """Go on after a cancel, and run a large program too."""
-        self._is_cancelled, self._may_run_heavy = False, True
+        """Run a large program too."""
+        self._may_run_heavy = True
+        self.resume()
+
+    def resume(self) -> None:
+        self._is_cancelled = False
         self.redraw()
 
     def cancel(self) -> None:
@@ -161,6 +167,10 @@ class Session:
         with self._changed:
             generation, state, is_cancelled = self._generation, self.state, self._is_cancelled
             self._drawings += 1
+        if self.baseline is None:
+            with contextlib.suppress(Error):
+                self.shown = self.shown if is_cancelled else self.stages.show(self._first_state)
+            self.baseline = self.shown
         shown, failure = self.shown, None
         try:
             if is_cancelled and _program(state) != _program(shown.state):
@@ -171,7 +181,7 @@ class Session:
         with self._changed:
             if generation != self._generation:
                 return
-            self.shown, self.problem, self.baseline = shown, failure, self.baseline or shown
+            self.shown, self.problem = shown, failure
             scene = self.scene()
         regions = self.draw(scene)
         with self._changed:
@@ -209,7 +219,7 @@ class Session:
     def status(self) -> Html:
         """What is being done, with the means to stop it."""
         if self._is_cancelled:
-            return tag("span.muted", "Cancelled ", button("Resume", "run"))
+            return tag("span.muted", "Cancelled ", button("Resume", "resume"))
         tasks = self._drawer.tasks or self._runner.tasks or self._wanted[:1]
         return tag("span.xb-busy", tasks[-1].label, "… ", button("Cancel", "cancel")) if tasks else Html()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -133,24 +134,24 @@ class State:
 
     def with_users_passes(self) -> State:
         """With each pass that the user defined: a new one is off, and a redefined one takes the old one's place."""
-        state, mine = self, {kind.name: kind for kind in available_passes() if not kind.is_built_in()}
+        state, mine = self, {each.name: each for each in available_passes() if not each.is_built_in()}
         for name, each in self.rows.items():
-            if each.name in mine and type(each) is not mine[each.name]:
-                state = state.with_pass(name, mine[each.name]())
-        new = [kind() for name, kind in mine.items() if name not in self.rows]
+            if each.name in mine and type(each) is not type(mine[each.name]):
+                state = state.with_pass(name, mine[each.name])
+        new = [each for name, each in mine.items() if name not in self.rows]
         return replace(state.with_added(new), off=state.off | {each.name for each in new})
 
 
 FIELDS = tuple(each.name for each in dataclasses.fields(State))
 
 
-def available_passes() -> list[type[Pass]]:
-    """Those that need no options."""
-
-    def has_default(option: dataclasses.Field[Any]) -> bool:
-        return not option.init or (option.default, option.default_factory) != (dataclasses.MISSING,) * 2
-
-    return [kind for kind in list(REGISTRY.values()) if all(map(has_default, dataclasses.fields(kind)))]
+def available_passes() -> list[Pass]:
+    """Each pass that can be made without options."""
+    made = []
+    for kind in list(REGISTRY.values()):
+        with contextlib.suppress(Exception):
+            made.append(kind())
+    return made
 
 
 def _with_inserted(passes: Iterable[Pass], more: Iterable[Pass]) -> tuple[Pass, ...]:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import sys
 import threading
 import traceback
 from collections import OrderedDict, defaultdict
@@ -13,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from xlabench.core import Error
+from xlabench.widgets.interrupts import raise_in
 
 T = TypeVar("T")
 
@@ -72,7 +71,10 @@ class Store:
             worker: Worker | None = getattr(_current, "worker", None)
             try:
                 outcome = Outcome(worker.run(task) if worker else task.compute())
-            except (Exception, SystemExit) as error:
+            except BaseException as error:
+                # On a worker, only `Interrupted` is an interrupt: anything else was raised by the task.
+                if isinstance(error, Interrupted if worker else KeyboardInterrupt):
+                    raise
                 outcome = Outcome(error=describe(error))
             with self._lock:
                 outcomes = self._outcomes[task.kind]
@@ -168,21 +170,10 @@ class Worker:
             thread = self._thread
             if not (self._is_stopping and self.tasks and thread and thread.ident) or self._was_struck:
                 return
-            if (force or self.tasks[-1].kind.interruptible) and not _is_delicate(thread.ident):
+            if (force or self.tasks[-1].kind.interruptible) and raise_in(thread.ident, Interrupted):
                 self._was_struck = True
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident), ctypes.py_object(Interrupted))
                 return
-        retry = threading.Timer(0.05, self._strike, [force])
+        retry = threading.Timer(0.02, self._strike, [force])
         retry.daemon = True
         with contextlib.suppress(RuntimeError):  # The interpreter is ending.
             retry.start()
-
-
-def _is_delicate(thread: int) -> bool:
-    """Whether a thread is where an exception would do harm or be lost: an import, a finalizer or a report."""
-    frame = sys._current_frames().get(thread)
-    while frame:
-        if frame.f_code.co_name in ("_find_and_load", "__del__", "_enter"):
-            return True
-        frame = frame.f_back
-    return False

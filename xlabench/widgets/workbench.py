@@ -130,7 +130,8 @@ class Workbench(Panel):
 
     def _act(self, action: str, key: str, value: Any) -> None:
         session = self._session
-        commands = {"pin": session.pin, "run": session.run, "cancel": session.cancel, "trace": self._send_trace}
+        commands = {"pin": session.pin, "run": session.run, "cancel": session.cancel, "resume": session.resume}
+        commands["trace"] = self._send_trace
         try:
             if action in commands:
                 commands[action]()
