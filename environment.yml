@@ -4,12 +4,11 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.13
+  - python=3.12
   - anywidget>=0.9
   - ipywidgets>=8.1
   - llvmlite>=0.50
   - matplotlib-base>=3.9
-  - ml_dtypes>=0.7
   - numpy>=2.0
   - pygraphviz>=2.0
   - scipy>=1.13
@@ -24,5 +23,6 @@ dependencies:
   - pytest-xdist
   - pip
   - pip:
+      - ml_dtypes>=0.7  # Newer than conda-forge has.
       - playwright
       - -e .
