@@ -355,3 +355,24 @@ def test_a_large_argument_in_another_order_is_laid_out_by_a_kernel(type_):
     x = np.arange(64 * 65 * 66).reshape(64, 65, 66).astype(xb.Shape.parse(shape).element_type.dtype)
     for argument in (x, np.asfortranarray(x), x[::-1], np.broadcast_to(x[0], x.shape)):
         assert np.array_equal(executable(argument), argument)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_waits_for_a_thread_that_is_in_llvm():
+    script = """
+import os, signal, threading, time
+from xlabench.backends.cpu.runtime import jit
+inside = threading.Event()
+def stay():
+    with jit.ffi.lib._lock:
+        inside.set()
+        time.sleep(0.2)
+threading.Thread(target=stay).start()
+inside.wait()
+if (child := os.fork()) == 0:
+    signal.alarm(20)
+    jit.parse("")
+else:
+    assert os.waitpid(child, 0)[1] == 0
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import OrderedDict
 from collections.abc import Container
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -46,25 +45,24 @@ class KernelCache:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self._kernels: OrderedDict[_Key, LoadedKernel] = OrderedDict()
-        self._lock = threading.Lock()
 
     def __len__(self) -> int:
         return len(self._kernels)
 
     def get(self, key: _Key) -> LoadedKernel | None:
-        with self._lock:
+        with jit.LOCK:
             if key in self._kernels:
                 self._kernels.move_to_end(key)
             return self._kernels.get(key)
 
     def put(self, key: _Key, kernel: LoadedKernel) -> None:
-        with self._lock:
+        with jit.LOCK:
             self._kernels[key] = kernel
             while len(self._kernels) > self.capacity:
                 self._kernels.popitem(last=False)
 
     def clear(self) -> None:
-        with self._lock:
+        with jit.LOCK:
             self._kernels.clear()
 
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import os
 import signal
 import sys
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,16 +25,37 @@ Parsed: TypeAlias = Any
 
 _idle_machines: defaultdict[Host, list[Any]] = defaultdict(list)
 _library_numbers = itertools.count()
+_emitting: set[int] = set()
+"""The threads that are in LLVM without llvmlite's lock."""
+
+LOCK = threading.RLock()
+"""For the compiler's shared state. No other thread holds it at a fork."""
+
+
+def _before_fork() -> None:
+    """A child would wait for ever on a lock that another thread held."""
+    LOCK.acquire()
+    ffi.lib._lock.__enter__()
+    while _emitting:
+        time.sleep(0.001)
+
+
+def _after_fork() -> None:
+    ffi.lib._lock.__exit__()
+    LOCK.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 def once(make: Callable[[], T]) -> Callable[[], T]:
     """Like `functools.cache`, but threads that race get the same object: a second one's code would be freed in use."""
     made: list[T] = []
-    lock = threading.Lock()
 
     def get() -> T:
         if not made:
-            with lock:
+            with LOCK:
                 if not made:
                     made.append(make())
         return made[0]
@@ -122,7 +145,12 @@ def emit(module: Parsed, host: Host, *, optimize: bool = False) -> bytes:
     # llvmlite's own method holds one lock for the whole process, which separate contexts and machines do not need.
     locked = ffi.lib.LLVMPY_TargetMachineEmitToMemory
     with ffi.OutputString() as message:
-        buffer = getattr(locked, "_cfn", locked)(machine, module, 1, message)
+        with ffi.lib._lock:
+            _emitting.add(threading.get_ident())
+        try:
+            buffer = getattr(locked, "_cfn", locked)(machine, module, 1, message)
+        finally:
+            _emitting.remove(threading.get_ident())
         if not buffer:
             raise RuntimeError(str(message))
     image = ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
