@@ -140,6 +140,12 @@ def test_a_complex_product_multiplies_by_nothing_but_its_init_value():
     assert complex(xb.evaluate(module, x, init)) == complex(INF, INF)
 
 
+def test_cholesky_fills_only_a_failed_matrix_with_nan():
+    good, bad = run_op("f32[2,2,2] cholesky(f32[2,2,2]), lower=true", [[[4, 9], [2, 5]], [[1, 0], [2, 1]]])
+    assert good.tolist() == [[2, 0], [1, 2]]
+    assert np.isnan(bad).all()
+
+
 def test_strides_of_an_argument_do_not_move_a_sum():
     x = np.random.default_rng(0).standard_normal((300, 200), np.float32)
     sums = xb.computation(x)(lambda x: (x.sum(), x.sum(0), x.sum(1), x @ x[0]))

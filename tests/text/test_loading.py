@@ -1,4 +1,5 @@
 import bz2
+import gc
 import gzip
 import importlib.util
 import lzma
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import xlabench as xb
+from xlabench.core.collector import collector_paused
 
 TEXT = """HloModule m
 
@@ -36,7 +38,7 @@ FORMS = {
     "fenced": f"Run\n```sh\nls\n```\nto get\n```hlo\n{TEXT}```\nThanks.".encode(),
     "coloured": TEXT.replace("negate", "\x1b[1;34mnegate\x1b[0m").encode(),
     "after a prompt": f"$ python model.py\nWARNING: no GPU found\n{TEXT}".encode(),
-    "gzip": gzip.compress(TEXT.encode("utf-16")),
+    "gzip": gzip.compress(TEXT.encode("utf-16"), mtime=0),
     "bzip2": bz2.compress(TEXT.encode()),
     "xz": lzma.compress(TEXT.encode()),
 }
@@ -67,7 +69,7 @@ def test_an_error_names_the_file_and_its_own_line(tmp_path):
         (TEXT.replace("negate", "\0negate").encode(), ":5:19: expected an opcode"),
         (b"", "is empty"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary file"),
-        (gzip.compress(TEXT.encode())[:-20], "damaged archive"),
+        (gzip.compress(TEXT.encode(), mtime=0)[:-20], "damaged archive"),
         (f"```\n{TEXT}```\n```\n{TEXT}```".encode(), "2 fenced programs"),
         (b'name: "m"\nentry_computation_name: "e"', "protobuf in text form"),
     ],
@@ -75,6 +77,15 @@ def test_an_error_names_the_file_and_its_own_line(tmp_path):
 def test_what_is_not_one_program_is_refused(data, cause):
     with pytest.raises(xb.Error, match=cause):
         xb.parse(data)
+
+
+def test_the_cycle_collector_is_left_as_it_was_found():
+    with pytest.raises(xb.Error):
+        xb.parse(TEXT[:-20])
+    assert gc.isenabled()
+    with collector_paused():
+        xb.parse(TEXT)
+        assert not gc.isenabled()
 
 
 def test_a_mix_up_names_the_right_function(tmp_path):

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
     """For work that makes objects for each instruction and keeps them: each collection would walk all of them again."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():  # Whoever paused it, perhaps on another thread, will resume it.
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()

@@ -44,7 +44,7 @@ def _cholesky(site: Site, a: Array) -> Array:
         factor[..., j:, j] = column / pivot
         factor[..., j, j] = pivot[..., 0]
     failed = ~(np.diagonal(factor, 0, -2, -1).real > 0).all(-1)
-    factor = np.tril(np.where(np.expand_dims(failed, (-2, -1)), np.nan, factor))
+    factor = np.where(np.expand_dims(failed, (-2, -1)), np.nan, factor)
     return convert(factor if site["lower"] else adjoint(factor), site.shape.element_type)
 
 
