@@ -376,3 +376,9 @@ else:
     assert os.waitpid(child, 0)[1] == 0
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
+def test_a_broadcast_argument_that_is_too_large_to_spell_out_is_refused():
+    module = xb.computation("f32[1000000,1000000]")(lambda x: x[:1, :1])
+    with pytest.raises(xb.Error, match="laying out the argument for %x needs about"):
+        xb.compile(module)(np.broadcast_to(np.float32(1), (1000000, 1000000)))

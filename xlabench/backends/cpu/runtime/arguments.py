@@ -10,7 +10,7 @@ import numpy as np
 from xlabench.analysis.aliasing import arrays_of
 from xlabench.backends.cpu.runtime.pages import allocator, byte_strides
 from xlabench.core import Array, Literal, Shape
-from xlabench.evaluator import bind_arguments
+from xlabench.evaluator import bind_arguments, check_fits
 from xlabench.kernels.plan import Plan, View
 
 LayoutChanger: TypeAlias = Callable[[Shape, Shape], Callable[[Array], Literal]]
@@ -67,6 +67,7 @@ def _lies_in(array: Array, minor_to_major: Sequence[int]) -> bool:
 
 
 def _copied(array: Array, view: View) -> Array:
+    check_fits(view.size, f"laying out the argument for %{view.buffer.instruction.name}")
     copy = allocator(view.shape, view.buffer.allocation.size)()
     copy[...] = array
     return copy

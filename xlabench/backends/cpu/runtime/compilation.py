@@ -46,9 +46,6 @@ class KernelCache:
         self.capacity = capacity
         self._kernels: OrderedDict[_Key, LoadedKernel] = OrderedDict()
 
-    def __len__(self) -> int:
-        return len(self._kernels)
-
     def get(self, key: _Key) -> LoadedKernel | None:
         with jit.LOCK:
             if key in self._kernels:
@@ -60,10 +57,6 @@ class KernelCache:
             self._kernels[key] = kernel
             while len(self._kernels) > self.capacity:
                 self._kernels.popitem(last=False)
-
-    def clear(self) -> None:
-        with jit.LOCK:
-            self._kernels.clear()
 
 
 CACHE = KernelCache(1024)
