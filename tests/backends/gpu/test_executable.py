@@ -158,3 +158,12 @@ def test_the_report_counts_trips_and_tensor_cores():
 def test_the_report_without_nvrtc(monkeypatch):
     monkeypatch.setattr(nvrtc, "is_installed", lambda: False)
     assert xb.estimate(SUM_AND_DIFFERENCE).resources() is None
+
+
+def test_a_users_function_comes_before_the_kernel_for_a_custom_call():
+    module = module_of('x = T[2,3] parameter(0)  ROOT t = (T[2,1], s32[2,1]) custom-call(x), custom_call_target="TopK"')
+    custom_calls = {"TopK": lambda *_: ([[7], [7]], [[8], [8]])}
+    compiled = emulated(module, [], custom_calls=custom_calls)
+    assert compiled(X) == xb.evaluate(module, X, custom_calls=custom_calls)
+    assert compiled(X, custom_calls={}) == xb.evaluate(module, X)
+    assert [each.name for each in compiled.fallbacks] == ["t"]

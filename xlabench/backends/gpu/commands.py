@@ -121,6 +121,8 @@ class Translator:
             command = _copy(step)
         elif step in self._kernels:
             command = _joined(list(self._calls(step)))
+            if target := step.instruction.node.attrs.get("custom_call_target"):
+                command = Command(functools.partial(_custom_call, step, target, command))
         else:
             command = Command(functools.partial(_fall_back, step))
 
@@ -185,6 +187,14 @@ def _copy(step: plan.Copy) -> Command:
         run.device.copy(run.span(step.target, step.size), run.span(step.source, step.size))
 
     return Command(copy, 1, frozenset([step.source.allocation, step.target.allocation]))
+
+
+def _custom_call(step: plan.Launch, target: str, kernel: Command, run: Run) -> None:
+    """A user's function for a custom call comes before a kernel for it."""
+    if target in run.options.custom_calls:
+        _fall_back(step, run)
+    else:
+        kernel.run(run)
 
 
 def _fall_back(step: plan.Launch, run: Run) -> None:

@@ -60,7 +60,8 @@ class GpuExecutable(Executable):
 
     @functools.cached_property
     def fallbacks(self) -> tuple[Instruction, ...]:
-        return tuple(dict.fromkeys(step.instruction for step in self.plan.launches if step not in self._kernels))
+        steps = (step for step in self.plan.launches if self._is_fallback(step, self._defaults))
+        return tuple(dict.fromkeys(step.instruction for step in steps))
 
     @functools.cached_property
     def sources(self) -> Mapping[str, str]:
@@ -82,6 +83,11 @@ class GpuExecutable(Executable):
             start = device.event()
             self._run(memories, chosen)
             return device.seconds(start, device.event())
+
+    def _is_fallback(self, step: Launch, options: RunOptions) -> bool:
+        return (
+            step not in self._kernels or step.instruction.node.attrs.get("custom_call_target") in options.custom_calls
+        )
 
     def _upload(self, constant: Allocation) -> Memory:
         assert constant.value is not None
@@ -128,7 +134,7 @@ class GpuExecutable(Executable):
         self._program.run(Run(self.module, self._device, addresses, options, timer, may_record))
 
     def _sample_kernels(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> list[Sample]:
-        device = self._device
+        device, chosen = self._device, self._chosen(options)
         pending: collections.deque[tuple[Launch | Copy, Any, Any]] = collections.deque()
         seconds: dict[Launch | Copy, list[float]] = {}
 
@@ -145,10 +151,10 @@ class GpuExecutable(Executable):
 
         with device.session():
             memories = self._allocate(arguments)
-            self._run(memories, self._chosen(options), timer)
+            self._run(memories, chosen, timer)
             collect(0)
         return [
-            Sample.of(step, sum(times), len(times), isinstance(step, Launch) and step not in self._kernels)
+            Sample.of(step, sum(times), len(times), isinstance(step, Launch) and self._is_fallback(step, chosen))
             for step, times in seconds.items()
         ]
 
