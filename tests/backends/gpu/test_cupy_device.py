@@ -164,6 +164,14 @@ def test_without_cupy(monkeypatch):
         xb.compile(TRANSPOSED, "gpu")
 
 
+def test_with_a_cupy_that_does_not_load(monkeypatch, tmp_path):
+    (tmp_path / "cupy.py").write_text("raise TypeError('no prefix')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "cupy", raising=False)
+    with pytest.raises(xb.Error, match=r"does not load \(no prefix\)"):
+        xb.compile(TRANSPOSED, "gpu")
+
+
 @pytest.mark.parametrize(
     ("status", "reason"), [("cudaErrorInsufficientDriver", "driver is missing"), ("cudaErrorNoDevice", "no usable GPU")]
 )

@@ -27,10 +27,11 @@ def why_no_gpu() -> str | None:
     """What keeps `backend="gpu"` from running here and what to do about it, or None if nothing does."""
     try:
         import cupy
-    except ImportError as error:
-        if error.name == "cupy":
+    except Exception as error:  # In a conda environment that is not activated, CuPy raises a TypeError.
+        if isinstance(error, ImportError) and error.name == "cupy":
             return f"CuPy is not installed; pip install 'xlabench[gpu]'. {_INSTEAD}"
-        return f"CuPy is installed and does not load ({' '.join(str(error).split())[:200]}); reinstall it. {_INSTEAD}"
+        cause = " ".join(str(error).split())[:200]
+        return f"CuPy is installed and does not load ({cause}); activate its environment or reinstall it. {_INSTEAD}"
     try:
         cupy.cuda.runtime.getDeviceCount()
     except cupy.cuda.runtime.CUDARuntimeError as error:
