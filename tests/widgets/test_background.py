@@ -1,5 +1,6 @@
 """Failing, slow and endless work."""
 
+import contextlib
 import dataclasses
 import subprocess
 import sys
@@ -105,6 +106,19 @@ def test_an_endless_pass_stops_when_it_is_switched_off_or_cancelled(open_bench):
         stop()
         assert "fusion(" in region(bench, "view").text
     assert "Cancelled before the passes finished" in region(bench, "problem").text
+
+
+def test_an_interrupt_that_was_swallowed_comes_again(open_bench):
+    class Stubborn(xb.passes.Pass):
+        def run(self, edit):
+            for _ in range(2):
+                with contextlib.suppress(KeyboardInterrupt):
+                    while True:
+                        time.sleep(0.001)
+
+    bench = open_bench(activation, backend="evaluator").wait(PATIENCE).toggle("stubborn")
+    until(lambda: ": stubborn" in status(bench))
+    assert "fusion(" in region(bench.toggle("stubborn"), "view").text
 
 
 def test_a_late_result_never_replaces_a_newer_one(open_bench, monkeypatch):

@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 _PLAN, _COST, _DIFF, _CHECK = Kind(24), Kind(8), Kind(12), Kind(8)
 _ESTIMATE, _RESOURCES = Kind(8), Kind(8, interruptible=False)
-_PROFILE, _ERROR, _ERRORS = Kind(48), Kind(48), Kind(4)
+_PROFILE, _ERROR, _ERRORS = Kind(16), Kind(16), Kind(4)
 _EXECUTABLE = Kind(4, interruptible=False, is_bulky=True)
 _ARGUMENTS, _REFERENCE, _REFERENCE_SAMPLES, _RESULT, _VALUE = (Kind(n, is_bulky=True) for n in (1, 1, 1, 2, 3))
 

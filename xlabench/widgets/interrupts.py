@@ -8,8 +8,9 @@ import re
 import sys
 from types import FrameType
 
-# An exception here would be lost, leave a module half imported, or leave a lock held or an LLVM object half freed.
-_DELICATE_FUNCTIONS = ("_find_and_load", "__del__", "__enter__", "__exit__", "_enter")
+# An exception here would be lost, leave a module half imported, a lock held or an LLVM object half freed, or reach a
+# thread that is being started, which has its parent's id for a moment.
+_DELICATE_FUNCTIONS = ("_find_and_load", "__del__", "__enter__", "__exit__", "_enter", "start", "submit")
 _DELICATE_FILES = re.compile(r"[/\\](llvmlite[/\\]|runtime[/\\]jit\.py$|weakref\.py$)")
 
 

@@ -121,8 +121,8 @@ class Session:
     def cancel(self) -> None:
         with self._changed:
             self._is_cancelled, self._wanted = True, []
-            self._drawer.interrupt(force=True)
-            self._runner.interrupt(force=True)
+            self._drawer.interrupt()
+            self._runner.interrupt()
             self.redraw()
 
     def close(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import time
 import traceback
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from xlabench.widgets.interrupts import raise_in
 
 T = TypeVar("T")
 
+_UNWINDING_SECONDS = 1
 _current = threading.local()
 
 
@@ -27,7 +29,7 @@ class Kind:
     capacity: int
     """How many outcomes are remembered."""
     interruptible: bool = True
-    """Whether newer work may stop it. The user's Cancel stops anything."""
+    """Whether it may be stopped midway. A compiler may not: it shares locks and threads with the whole process."""
     is_bulky: bool = False
     """Whether its outcomes hold arrays or machine code."""
 
@@ -106,7 +108,7 @@ class Worker:
         self._thread: threading.Thread | None = None
         # A plain lock, because an interrupt can strike inside a Condition's Python code and leave it held.
         self._lock = threading.Lock()
-        self._is_stopping = self._was_struck = False
+        self._is_stopping, self._struck_at = False, 0.0
         self.tasks: tuple[Task[Any], ...] = ()
         """What it is doing, outermost first."""
 
@@ -133,7 +135,7 @@ class Worker:
 
     def _begin(self) -> bool:
         with self._lock:
-            self.tasks, self._is_stopping, self._was_struck = (), False, False
+            self.tasks, self._is_stopping, self._struck_at = (), False, 0.0
         self._on_progress()
         with self._changed:
             is_due, self._is_due = self._is_due, False
@@ -159,21 +161,22 @@ class Worker:
             self.tasks = tasks
         self._on_progress()
 
-    def interrupt(self, *, force: bool = False) -> None:
+    def interrupt(self) -> None:
         """End the current call of `work`: at once inside a task that allows it, and otherwise at the next task."""
         with self._lock:
             self._is_stopping = True
-        self._strike(force)
+        self._strike()
 
-    def _strike(self, force: bool) -> None:
+    def _strike(self) -> None:
+        """Until the task has ended, since a finalizer that happens to run next swallows the exception."""
         with self._lock:
             thread = self._thread
-            if not (self._is_stopping and self.tasks and thread and thread.ident) or self._was_struck:
+            if not (self._is_stopping and self.tasks and thread and thread.ident):
                 return
-            if (force or self.tasks[-1].kind.interruptible) and raise_in(thread.ident, Interrupted):
-                self._was_struck = True
-                return
-        retry = threading.Timer(0.02, self._strike, [force])
+            is_due = self.tasks[-1].kind.interruptible and time.monotonic() > self._struck_at + _UNWINDING_SECONDS
+            if is_due and raise_in(thread.ident, Interrupted):
+                self._struck_at = time.monotonic()
+        retry = threading.Timer(0.02, self._strike)
         retry.daemon = True
         with contextlib.suppress(RuntimeError):  # The interpreter is ending.
             retry.start()
