@@ -60,14 +60,18 @@ def _notebook_for(program: Path, folder: Path) -> Path:
         xb.load(program)
         loading = f"xb.load({str(program)!r})"
         source = f"module = {loading}\nbench = xb.Workbench(module)\nbench"
-    source = f"# Shift+Enter runs this cell.\nimport xlabench as xb\n\n{source}"
-    cell = {"cell_type": "code", "id": "a", "metadata": {}, "source": source, "execution_count": None, "outputs": []}
-    notebook = {"cells": [cell], "metadata": {"kernelspec": _KERNEL}, "nbformat": 4, "nbformat_minor": 5}
     folder.mkdir(parents=True, exist_ok=True)
     paths = (folder / f"{program.stem}{f'-{n}' * (n > 1)}.ipynb" for n in itertools.count(1))
     mark = json.dumps(loading, ensure_ascii=False)[1:-1].encode()
-    content = json.dumps(notebook, indent=1, ensure_ascii=False).encode()
+    content = _one_cell(f"# Shift+Enter runs this cell.\nimport xlabench as xb\n\n{source}")
     return next(path for path in paths if _create(path, content) or (path.is_file() and mark in path.read_bytes()))
+
+
+def _one_cell(source: str) -> bytes:
+    """A notebook's file, written here because nbformat comes only with Jupyter."""
+    cells = [{"cell_type": "code", "id": "a", "metadata": {}, "source": source, "execution_count": None, "outputs": ()}]
+    notebook = {"cells": cells, "metadata": {"kernelspec": _KERNEL}, "nbformat": 4, "nbformat_minor": 5}
+    return json.dumps(notebook, indent=1, ensure_ascii=False).encode()
 
 
 def _create(path: Path, content: bytes) -> bool:
