@@ -1,3 +1,4 @@
+import contextlib
 import io
 import json
 import subprocess
@@ -155,8 +156,17 @@ def test_lab_writes_a_notebook_for_a_file_and_replaces_none(xlabench, folder):
     notebook = folder / xlabench("lab", program.name, "--no-launch").strip()
     assert (folder / "it's é.ipynb").read_text() == "someone's work"
     assert folder / xlabench("lab", program.name, "--no-launch").strip() == notebook
+    assert opened_by(notebook) == "round_trip"
 
+
+def test_lab_opens_a_dump_folder(xlabench, folder):
+    (folder / "dump").mkdir()
+    (folder / "dump/module_0001.round_trip.before_optimizations.txt").write_text(PROGRAM)
+    assert opened_by(folder / xlabench("lab", "dump", "--no-launch").strip()) == "round_trip"
+
+
+def opened_by(notebook):
     namespace = {}
     exec(json.loads(notebook.read_text("utf-8"))["cells"][0]["source"], namespace)
-    assert namespace["bench"].module.name == "round_trip"
-    namespace["bench"].close()
+    with contextlib.closing(namespace["bench"]) as bench:
+        return bench.module.name

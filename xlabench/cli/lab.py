@@ -52,14 +52,10 @@ def _tutorials(folder: Path | None) -> Path:
 def _notebook_for(program: Path, folder: Path) -> Path:
     """A notebook that opens the program: the one from an earlier call if it still does, or else a new one."""
     program = program.expanduser().resolve()
-    if program.is_dir():
-        xb.load_dump(program)
-        loading = f"xb.load_dump({str(program)!r})"
-        source = f"dump = {loading}\ndump"
-    else:
-        xb.load(program)
-        loading = f"xb.load({str(program)!r})"
-        source = f"module = {loading}\nbench = xb.Workbench(module)\nbench"
+    name, load = ("dump", xb.load_dump) if program.is_dir() else ("module", xb.load)
+    load(program)  # A bad file is better refused in the terminal.
+    loading = f"xb.{load.__name__}({str(program)!r})"
+    source = f"{name} = {loading}\nbench = xb.Workbench({name})\nbench"
     folder.mkdir(parents=True, exist_ok=True)
     paths = (folder / f"{program.stem}{f'-{n}' * (n > 1)}.ipynb" for n in itertools.count(1))
     mark = json.dumps(loading, ensure_ascii=False)[1:-1].encode()
@@ -69,8 +65,9 @@ def _notebook_for(program: Path, folder: Path) -> Path:
 
 def _one_cell(source: str) -> bytes:
     """A notebook's file, written here because nbformat comes only with Jupyter."""
-    cells = [{"cell_type": "code", "id": "a", "metadata": {}, "source": source, "execution_count": None, "outputs": ()}]
-    notebook = {"cells": cells, "metadata": {"kernelspec": _KERNEL}, "nbformat": 4, "nbformat_minor": 5}
+    cell: dict[str, object] = {"cell_type": "code", "id": "open", "metadata": {}, "source": source}
+    cell |= {"execution_count": None, "outputs": []}
+    notebook = {"cells": [cell], "metadata": {"kernelspec": _KERNEL}, "nbformat": 4, "nbformat_minor": 5}
     return json.dumps(notebook, indent=1, ensure_ascii=False).encode()
 
 
