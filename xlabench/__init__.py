@@ -4,7 +4,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from xlabench.core import display
+from xlabench import display
 
 if TYPE_CHECKING:
     from xlabench import hlo, passes, views

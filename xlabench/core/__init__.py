@@ -1,13 +1,13 @@
 """Errors, element types, layouts, shapes and literals."""
 
 from xlabench.core.bitcasts import reshape_is_bitcast, transpose_is_bitcast
-from xlabench.core.display import Displayable
 from xlabench.core.element_type import ElementType
 from xlabench.core.errors import Error, EvaluationError, ParseError, ShapeError, did_you_mean
 from xlabench.core.layout import Layout
 from xlabench.core.literal import Array, Literal, Value
 from xlabench.core.program_shape import ProgramShape
 from xlabench.core.shape import Shape
+from xlabench.display import Displayable
 
 __all__ = [
     "Array",

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Any, TypeAlias
 
-from xlabench.core.display import Displayable
 from xlabench.core.errors import ParseError, ShapeError
+from xlabench.display import Displayable
 
 COMBINE = -1
 """A tile's `*`: the dimension is folded into the next more minor one before tiling."""

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from xlabench.core import physical
-from xlabench.core.display import Displayable
 from xlabench.core.element_type import ElementType
 from xlabench.core.errors import Error, ShapeError
 from xlabench.core.layout import LayoutLike
 from xlabench.core.physical import Array as Array
 from xlabench.core.physical import Entries
 from xlabench.core.shape import Shape, shape_of
+from xlabench.display import Displayable
 
 Value: TypeAlias = Any
 """An array in logical order, whatever its strides, or a Python tuple of values."""

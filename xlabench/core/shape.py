@@ -12,11 +12,11 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from xlabench.core.display import Displayable
 from xlabench.core.element_type import ElementType
 from xlabench.core.errors import MAX_NESTING, ParseError, ShapeError
 from xlabench.core.layout import Layout, LayoutLike
 from xlabench.core.offsets import OffsetMap
+from xlabench.display import Displayable
 
 ShapeIndex = tuple[int, ...]
 """A path into nested tuples."""

@@ -28,7 +28,7 @@ class Binder:
         self._donated = [leaf for leaf, number in enumerate(owners) if number in donate]
         shapes = [view.shape for view in plan.arguments]
         self._usual = [(shape.dimensions, shape.element_type.dtype, byte_strides(shape)) for shape in shapes]
-        self._is_plain = not donate and not any(shape.is_tuple for shape in parameters)
+        self._is_plain = not donate and all(shape.is_array for shape in parameters)
 
     def __call__(self, arguments: Sequence[Any]) -> list[Array]:
         """One array for each of the plan's arguments. One that is in the right layout is not copied."""

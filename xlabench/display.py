@@ -1,4 +1,7 @@
-"""The one hook through which lower layers display themselves without importing `views`."""
+"""The one hook through which lower layers display themselves without importing `views`.
+
+It stands outside `core` so that `import xlabench` can fill it without loading ml_dtypes, which is slow to import.
+"""
 
 from collections.abc import Callable
 
