@@ -158,3 +158,13 @@ def test_bad_input():
         xb.first_nan("HloModule m")
     with pytest.raises(xb.Error, match="one device"):
         xb.first_nan(program("ROOT x = f32[] parameter(0)"), replicas=2)
+
+
+def test_an_instruction_with_no_line_is_shown_at_that_of_its_call():
+    module = xb.parse("""
+    f { x = f32[] parameter(0)  ROOT r = f32[] sqrt(x) }
+    ENTRY e {
+      x = f32[] parameter(0)
+      ROOT c = f32[] call(x), to_apply=f, metadata={source_file="model.py" source_line=7}
+    }""")
+    assert repr(xb.first_nan(module, -1.0)).startswith("first NaN: %r (sqrt) at model.py:7")

@@ -14,7 +14,7 @@ from xlabench.core import Displayable, ElementType, Error, Literal, Value
 from xlabench.evaluator import Observer, RunOptions, check_runnable, execute
 from xlabench.evaluator.distance import distance
 from xlabench.evaluator.inputs import random_arguments
-from xlabench.ir import Instruction, Module
+from xlabench.ir import Instruction, Module, Source
 from xlabench.ops.numeric import widen
 from xlabench.passes.retyping import types_in
 
@@ -125,9 +125,9 @@ def error_text(error: float) -> str:
     return f"{100 * error:.3g}%" if 1e-4 <= error < 9.995 else f"{error:.2g}".replace("e-0", "e-")
 
 
-def placed(instruction: Instruction) -> str:
+def placed(instruction: Instruction, source: Source | None = None) -> str:
     """`%div.1 (divide) at model.py:31`."""
-    source = instruction.source
+    source = source or instruction.source
     return f"%{instruction.name} ({instruction.opcode})" + (f" at {source}" if source else "")
 
 

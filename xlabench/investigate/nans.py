@@ -66,7 +66,7 @@ class Birth:
 
     def __repr__(self) -> str:
         inside = f"\n  in {' > '.join(map(str, self.call_path))}" * bool(self.call_path)
-        return f"{placed(self.instruction)}{inside}\n  element {list(self.index)}: {self.equation}"
+        return f"{placed(self.instruction, self.source)}{inside}\n  element {list(self.index)}: {self.equation}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
