@@ -17,7 +17,7 @@ from xlabench.views.hlo import unfused_count
 from xlabench.widgets.state import INPUT, State
 from xlabench.widgets.tasks import Kind, Outcome, Store, Task
 
-_PINNED, _PASS, _GIVEN = Kind(16), Kind(192), Kind(64)
+_PINNED, _PASS, _GIVEN = Kind(16), Kind(96), Kind(64)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ _GENERATORS: tuple[Callable[[Task, Host, int], KernelPlan | None], ...] = (
 """The first that takes a task writes its kernel."""
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=384)
 def _plan(task: Task, host: Host, threads: int) -> KernelPlan | None:
     return next(filter(None, (plan(task, host, threads) for plan in _GENERATORS)), None)
 
