@@ -3,8 +3,8 @@
     python benchmarks/cpu.py [--rounds N] [--profile] [NAME or FILE.hlo or FOLDER ...]
 
 A ratio is XLA's time over xlabench's, so above 1 xlabench is faster. The two take turns, and the median of the rounds'
-ratios counts. Compile time runs from the text to the first result. `--profile` prints each kernel's time instead, and
-needs no jax.
+ratios counts, up to 10 in the mean. Compile time runs from the text to the first result. `--profile` prints each
+kernel's time instead, and needs no jax.
 """
 
 import argparse
@@ -146,7 +146,7 @@ def print_comparison(files, rounds):
             f"{row.compile[0] / row.compile[1]:.2f}",
             *(f"{size / 2**20:.2f}" for size in row.temp_bytes),
         )
-    run = statistics.geometric_mean(row.run_ratio for row in rows)
+    run = statistics.geometric_mean(min(row.run_ratio, 10) for row in rows)
     compile_ = statistics.geometric_mean(row.compile[0] / row.compile[1] for row in rows)
     sums = [f"**{sum(sizes) / 2**20:.2f}**" for sizes in zip(*(row.temp_bytes for row in rows))]
     print_row("Geometric mean, or sum", "", "", f"**{run:.2f}**", "", "", f"**{compile_:.2f}**", *sums)
