@@ -24,6 +24,7 @@ def softplus_of_large(x):
 
 
 LARGE = np.array([1, 2, 3, 100], "f4")
+UNSAFE_XLA = {"xla_cpu_enable_fast_math": True}  # jax 0.12 cancels log(exp(x)) only with this; 0.10 always does.
 
 
 def write_dump(folder, module, passes):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import xlabench as xb
-from tests.investigate.programs import LARGE, softplus_of_large
+from tests.investigate.programs import LARGE, UNSAFE_XLA, softplus_of_large
 from tests.investigate.test_first_nan import program
 from xlabench.interop import xla_run
 
@@ -24,7 +24,7 @@ def test_tuples_layouts_and_bitcasts_agree():
 
 
 def test_an_unsafe_rewrite_by_xla_shows():
-    check = xb.check_against_xla(softplus_of_large, LARGE, seconds=0.01)
+    check = xb.check_against_xla(softplus_of_large, LARGE, seconds=0.01, flags=UNSAFE_XLA)
     assert not check.agrees
     assert (np.asarray(check.result)[3], np.asarray(check.xla_result)[3]) == (np.inf, 101)
     assert "differs from XLA" in xb.views.html(check)

@@ -1,7 +1,7 @@
 import pytest
 
 import xlabench as xb
-from tests.investigate.programs import LARGE, softplus_of_large, write_dump
+from tests.investigate.programs import LARGE, UNSAFE_XLA, softplus_of_large, write_dump
 from xlabench.investigate import dump as dumps
 
 PASSES = ["algsimp", "algsimp(unsafe=True)", "fusion"]
@@ -64,5 +64,5 @@ def test_what_is_not_a_dump(tmp_path):
 def test_a_dump_that_xla_wrote(tmp_path):
     jax = pytest.importorskip("jax")
     lowered = jax.jit(lambda x: jax.numpy.log(jax.numpy.exp(x)) + 1).lower(LARGE)
-    lowered.compile(compiler_options={"xla_dump_to": str(tmp_path), "xla_dump_hlo_pass_re": ".*"})
+    lowered.compile(compiler_options={"xla_dump_to": str(tmp_path), "xla_dump_hlo_pass_re": ".*", **UNSAFE_XLA})
     assert xb.load_dump(tmp_path).first_difference(LARGE).pass_name == "algsimp"
