@@ -11,7 +11,7 @@ from xlabench.backends.cpu.kernel import ALIGNMENT
 from xlabench.backends.cpu.runtime.executable import CpuExecutable
 from xlabench.backends.cpu.runtime.pages import byte_strides
 from xlabench.backends.cpu.runtime.program import Program
-from xlabench.backends.fallback import nest
+from xlabench.core.nesting import nest
 
 SSE2 = Host("x86-64", frozenset({"sse2"}))
 AVX2 = Host("x86-64-v3", frozenset({"avx2", "fma", "f16c"}))

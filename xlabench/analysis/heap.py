@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
+from xlabench.core.integers import round_up
+
 ALIGNMENT = 64
 _STEPS_IN_A_BUCKET = 32
 
@@ -43,7 +45,7 @@ class Heap:
             *inner, (top, _) = _gaps(taken[-1], self.arena_size)
             space, offset = -1, min([(room, start) for start, room in inner if room >= size], default=(0, top))[1]
             self.arena_size = max(self.arena_size, offset + size)
-        entry = space, offset, -(-(offset + size) // ALIGNMENT) * ALIGNMENT, first, last
+        entry = space, offset, round_up(offset + size, ALIGNMENT), first, last
         for bucket in buckets:
             self._buckets[bucket].append(entry)
         return None if space < 0 else space, offset

@@ -1,15 +1,11 @@
 """Runs a launch that has no kernel by the evaluator's rule."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from xlabench.core import Array, Literal, Shape, Value
+from xlabench.core import Array, Literal
+from xlabench.core.nesting import nest
 from xlabench.evaluator import Interpreter
 from xlabench.kernels.plan import Launch
-
-
-def nest(shape: Shape, leaves: Iterator[Array]) -> Value:
-    """Arrays from left to right as a value of this shape."""
-    return tuple([nest(element, leaves) for element in shape.elements]) if shape.is_tuple else next(leaves)
 
 
 def run_fallback(interpreter: Interpreter, launch: Launch, inputs: Sequence[Array]) -> list[Array]:

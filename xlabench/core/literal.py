@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +11,7 @@ from xlabench.core import physical
 from xlabench.core.element_type import ElementType
 from xlabench.core.errors import Error, ShapeError
 from xlabench.core.layout import LayoutLike
+from xlabench.core.nesting import leaves
 from xlabench.core.physical import Array as Array
 from xlabench.core.physical import Entries
 from xlabench.core.shape import Shape, shape_of
@@ -102,7 +102,7 @@ class Literal(Displayable):
 
     def leaves(self) -> list[Array]:
         """Every array inside, from left to right, in logical order."""
-        return list(_leaves(self.value))
+        return leaves(self.value)
 
     def physical(self) -> Array:
         """The flat buffer of `shape.byte_size` bytes that memory holds, padding included.
@@ -202,14 +202,6 @@ class Literal(Displayable):
             return str(self.shape)
         separator = "\n" if self.shape.rank > 1 else " "
         return f"{self.shape}{separator}{np.array2string(self.value, separator=', ')}"
-
-
-def _leaves(value: Value) -> Iterator[Array]:
-    if isinstance(value, tuple):
-        for element in value:
-            yield from _leaves(element)
-    else:
-        yield value
 
 
 def _is_stored(values: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xlabench.core.errors import ShapeError
+from xlabench.core.integers import ceil_div, round_up
 from xlabench.core.layout import COMBINE, Layout
 
 
@@ -36,10 +37,10 @@ class OffsetMap:
             ends = [i + 1 for i, n in enumerate(tile) if n != COMBINE]
             groups = tuple(tuple(sizes[-len(tile) :][start:end]) for start, end in zip([0, *ends], ends))
             inner = tuple(n for n in tile if n != COMBINE)
-            sizes[-len(tile) :] = [*(-(-math.prod(group) // n) for group, n in zip(groups, inner)), *inner]
+            sizes[-len(tile) :] = [*(ceil_div(math.prod(group), n) for group, n in zip(groups, inner)), *inner]
             self._tilings.append(_Tiling(added, groups, inner))
         self._sizes = sizes
-        self.size = -(-math.prod(sizes) // layout.tail_alignment) * layout.tail_alignment
+        self.size = round_up(math.prod(sizes), layout.tail_alignment)
         """The number of elements in memory, padding included."""
 
     def offsets(self, index: Sequence[Any]) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 from xlabench.core import Array, EvaluationError, Shape, ShapeError, Value, did_you_mean
 from xlabench.core.collector import collector_paused
 from xlabench.core.literal import conform
+from xlabench.core.nesting import map_leaves
 from xlabench.evaluator.devices import Network
 from xlabench.evaluator.dynamic import at_actual_size
 from xlabench.evaluator.lifting import Lifter
@@ -120,7 +121,8 @@ class Interpreter:
         assert node is not None
         homes = [frame.body for frame in self._stack[-1:]] or self.module.bodies.values()
         body = next((b for b in homes if b.by_name.get(node.name) is node), None) or Body("", (node,), node.name)
-        result = self.options.custom_calls[target](Instruction(self.module, body, node), *map(_read_only, operands))
+        given = map_leaves(_read_only, tuple(operands))
+        result = self.options.custom_calls[target](Instruction(self.module, body, node), *given)
         try:
             # A function that is called for its effect need not return anything.
             has_data = any(leaf.is_array for _, leaf in node.shape.leaves())
@@ -197,10 +199,8 @@ def _without_repeats(rule: NumpyRule, site: Site, *operands: Array) -> Array:
     return expand(rule(site, *map(compact, operands)), site.shape.dimensions)
 
 
-def _read_only(value: Value) -> Value:
+def _read_only(array: Array) -> Array:
     """A view through which a user's function cannot change an argument or a constant."""
-    if isinstance(value, tuple):
-        return tuple(map(_read_only, value))
-    view = value.view()
+    view = array.view()
     view.setflags(write=False)
     return view

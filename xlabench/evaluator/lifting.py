@@ -1,11 +1,12 @@
 """Runs a computation of scalars, such as a reducer or a comparator, on whole arrays at once."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from xlabench.core import Array, Shape, Value
+from xlabench.core.nesting import map_leaves
 from xlabench.ir import Module, Node
 from xlabench.ops import OPS, Runtime, Site, Trait
 from xlabench.ops.control import branches
@@ -29,7 +30,7 @@ class Lifter:
     def apply(self, callee: str, arrays: Sequence[Array]) -> Value:
         sizes = np.broadcast_shapes(*(x.shape for x in arrays))
         if self._program(callee) is not None:
-            return _map_leaves(lambda x: expand(x, sizes), self._run(callee, arrays))
+            return map_leaves(lambda x: expand(x, sizes), self._run(callee, arrays))
         spread = [expand(x, sizes) for x in arrays]
         results = [self._runtime.call(callee, *(x[(*index, ...)] for x in spread)) for index in np.ndindex(sizes)]
         return _stacked(results, self._module.bodies[callee].program_shape.result, sizes)
@@ -69,14 +70,8 @@ class Lifter:
         index = ~selector if selector.dtype == bool else selector
         *results, chosen = [rounded(self._run(b, [x]), site.shape) for b, x in zip(branches(site.attrs), arguments)]
         for number, result in enumerate(results):
-            chosen = _map_leaves(functools.partial(choose, index == number), result, chosen)
+            chosen = map_leaves(functools.partial(choose, index == number), result, chosen)
         return chosen
-
-
-def _map_leaves(function: Callable[..., Array], *values: Value) -> Value:
-    if isinstance(values[0], tuple):
-        return tuple(_map_leaves(function, *parts) for parts in zip(*values))
-    return function(*values)
 
 
 def _stacked(results: Sequence[Value], shape: Shape, sizes: tuple[int, ...]) -> Value:

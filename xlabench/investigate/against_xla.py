@@ -3,26 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from xlabench.backends import compile
 from xlabench.backends.timing import Timing
-from xlabench.core import Array, Error, Literal, Shape, Value
+from xlabench.core import Error, Literal, Shape
+from xlabench.core.nesting import leaves, nest
 from xlabench.evaluator import bind_arguments
 from xlabench.interop import run_on_xla
 from xlabench.investigate.clock import machine, timed
-from xlabench.investigate.finding import (
-    Finding,
-    Opening,
-    Run,
-    difference_text,
-    error_text,
-    leaves,
-    tolerance_for,
-    worst_error,
-)
+from xlabench.investigate.finding import Finding, Opening, Run, difference_text, error_text, tolerance_for, worst_error
 from xlabench.ir import Module, ModuleEditor
 from xlabench.passes import Defuser
 
@@ -92,7 +84,7 @@ def check_against_xla(
     if len(theirs.results) != len(list(shape.leaves())):
         raise Error(f"XLA gave {len(theirs.results)} arrays for a result of {shape.text(layout=False)}")
     executable = compile(module, backend, **options)
-    ours, expected = executable(*values), Literal(shape, _nested(iter(theirs.results), shape))
+    ours, expected = executable(*values), Literal(shape, nest(shape, iter(theirs.results)))
     times = timed(executable, values, seconds).timing, Timing(tuple(theirs.samples))
     return XlaCheck(
         run, backend, theirs.version, tolerance, ours, expected, worst_error(ours.value, expected.value), *times
@@ -117,7 +109,3 @@ def _portable(module: Module) -> Module:
                 editor.replace(node, editor.update(value.name, shape=node.shape))
     # A donated argument could be used for one call only.
     return replace(edit.finish(), extras=())
-
-
-def _nested(arrays: Iterator[Array], shape: Shape) -> Value:
-    return tuple([_nested(arrays, each) for each in shape.elements]) if shape.is_tuple else next(arrays)

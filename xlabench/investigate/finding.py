@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from xlabench.core import Displayable, ElementType, Error, Literal, Value
+from xlabench.core.nesting import leaves
 from xlabench.evaluator import Observer, RunOptions, check_runnable, execute
 from xlabench.evaluator.distance import distance
 from xlabench.evaluator.inputs import random_arguments
@@ -64,10 +65,6 @@ class Run(NamedTuple):
 
     def opening(self, **settings: Any) -> Opening:
         return Opening(self.module, self.arguments, {**self.keywords, **settings})
-
-
-def leaves(value: Value) -> list[Any]:
-    return [leaf for part in value for leaf in leaves(part)] if isinstance(value, tuple) else [value]
 
 
 def relative_error(actual: Value, reference: Value) -> float:

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xlabench.core import ElementType, Error, Literal, Value
+from xlabench.core.nesting import leaves
 from xlabench.evaluator import Frame, Interpreter, check_fits
-from xlabench.investigate.finding import Finding, Opening, Run, error_text, leaves, relative_error, text_table
+from xlabench.investigate.finding import Finding, Opening, Run, error_text, relative_error, text_table
 from xlabench.investigate.keeping import KeepF32, search
 from xlabench.investigate.widening import widened
 from xlabench.ir import Instruction, Module, Node, Source

@@ -14,8 +14,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from xlabench.core import Array, ElementType, Value
+from xlabench.core.nesting import leaves
 from xlabench.evaluator import Frame, Interpreter
-from xlabench.investigate.finding import Run, leaves
+from xlabench.investigate.finding import Run
 from xlabench.ir import Node
 from xlabench.ops import Trait
 from xlabench.ops.numeric import widen

@@ -8,12 +8,13 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from xlabench.core import ElementType, Shape
+from xlabench.core.nesting import leaves
 from xlabench.ir import Body
 from xlabench.kernels import scalar
 from xlabench.kernels.expr import Combiner, Expr
 from xlabench.kernels.index import Index, combination, variables_for
 from xlabench.kernels.program import Program
-from xlabench.kernels.values import Tensor, Unsupported, flatten, leaves
+from xlabench.kernels.values import Tensor, Unsupported, flatten
 
 T = TypeVar("T")
 At = tuple[Index, ...]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from xlabench.core import ElementType, Shape
+from xlabench.core.nesting import leaves, nest
 from xlabench.kernels import folds
 from xlabench.kernels.elements import At, Elements, Needs, each
 from xlabench.kernels.expr import PRED, Buffer, Combiner, Expr
@@ -15,7 +16,7 @@ from xlabench.kernels.program import Program, Stage, Store, trips
 from xlabench.kernels.scalar import arithmetic
 from xlabench.kernels.staging import without_repeats
 from xlabench.kernels.task import Task
-from xlabench.kernels.values import Tensor, Unsupported, flatten, leaves, nested
+from xlabench.kernels.values import Tensor, Unsupported, flatten
 from xlabench.ops.attributes import WindowDim
 from xlabench.ops.checks import others
 
@@ -61,7 +62,7 @@ class Lowering(Elements):
         self.outputs = [_in_memory(shape, slot) for slot, shape in enumerate(task.outputs, len(inputs))]
         super().__init__(Program(len(inputs) + len(self.outputs)), task.bodies)
         self._in_place, unused = task.in_place, iter(inputs)
-        self.results = leaves(flatten(task.body, task.bodies, [nested(p.shape, unused) for p in task.body.parameters]))
+        self.results = leaves(flatten(task.body, task.bodies, [nest(p.shape, unused) for p in task.body.parameters]))
 
     def write_outputs(self) -> None:
         results = self.results

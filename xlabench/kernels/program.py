@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from xlabench.core import ElementType
+from xlabench.core.integers import round_up
 from xlabench.kernels.expr import Buffer, Expr, Graph, reachable
 from xlabench.kernels.index import Index, Var
 
@@ -74,7 +75,7 @@ class Program:
 
     def temporary(self, type_: ElementType, size: int) -> Buffer:
         buffer = Buffer(self.scratch_slot, type_, size, self.scratch_bytes)
-        self.scratch_bytes += -(-size * type_.byte_size // 256) * 256
+        self.scratch_bytes += round_up(size * type_.byte_size, 256)
         return buffer
 
     def rewritten(

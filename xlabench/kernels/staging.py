@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from xlabench.core.integers import ceil_div
 from xlabench.kernels.expr import Expr, reachable
 from xlabench.kernels.index import Index, Quotient, Remainder, Var, combination, strides_of
 from xlabench.kernels.program import Program, Stage, Store, trips
@@ -99,7 +100,7 @@ def split(program: Program, stage: Stage, reductions: Sequence[Expr], var: Var, 
     The reductions are siblings whose combiners have an identity, and the chunk is smaller than the variable.
     """
     graph = program.graph
-    part, within = graph.fresh_variable(-(-var.size // chunk)), graph.fresh_variable(chunk)
+    part, within = graph.fresh_variable(ceil_div(var.size, chunk)), graph.fresh_variable(chunk)
     position = Index(0, [(part, chunk), (within, 1)])
     rewrite = graph.rewriter([expr.elements[0] for expr in reductions], {var: position})
     partials = []

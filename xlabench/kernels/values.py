@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from xlabench.core import Shape
+from xlabench.core.nesting import leaves, nest
 from xlabench.ir import Body
 from xlabench.kernels.expr import Buffer, Expr
 from xlabench.ops import Site
@@ -51,14 +52,6 @@ Nested = Any
 """A tensor, or a Python tuple of nested ones."""
 
 
-def leaves(value: Nested) -> list[Tensor]:
-    return [leaf for part in value for leaf in leaves(part)] if isinstance(value, tuple) else [value]
-
-
-def nested(shape: Shape, tensors: Iterator[Tensor]) -> Nested:
-    return tuple(nested(element, tensors) for element in shape.elements) if shape.is_tuple else next(tensors)
-
-
 def _as_declared(value: Nested, shape: Shape) -> Nested:
     """Across a call a float may change type, and a bitcast inside reads the layout that is written there."""
     if isinstance(value, tuple):
@@ -84,6 +77,6 @@ def flatten(body: Body, bodies: Mapping[str, Body], arguments: Sequence[Nested])
             results: list[Tensor] = []
             arrays = leaves(tuple(operands))
             results += [Tensor(leaf, node.opcode, arrays, node.attrs, results) for _, leaf in node.shape.leaves()]
-            value = nested(node.shape, iter(results))
+            value = nest(node.shape, iter(results))
         values[node.name] = _as_declared(value, node.shape)
     return values[body.root]

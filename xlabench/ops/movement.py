@@ -3,6 +3,7 @@
 import numpy as np
 
 from xlabench.core import Array, Literal, Shape, ShapeError, Value
+from xlabench.core.integers import ceil_div
 from xlabench.ops.attributes import INTS, PADDING, SLICE, Attribute, PadDim
 from xlabench.ops.checks import arrays, check_dimensions, common_type, listed, single_dimension, stated_array
 from xlabench.ops.numeric import box, convert
@@ -111,7 +112,7 @@ def _slice_shape(site: Site) -> Shape:
     fits = all(0 <= r.start <= r.limit <= n and r.stride > 0 for r, n in zip(ranges, operand.dimensions))
     if len(ranges) != operand.rank or not fits:
         raise ShapeError(f"cannot take {SLICE.show(ranges)} from {listed([operand])}")
-    return Shape.array(operand.element_type, (-((r.start - r.limit) // r.stride) for r in ranges))
+    return Shape.array(operand.element_type, (ceil_div(r.limit - r.start, r.stride) for r in ranges))
 
 
 @op(

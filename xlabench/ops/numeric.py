@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from xlabench.core import Array, ElementType, Shape, Value
+from xlabench.core.nesting import map_leaves
 from xlabench.core.physical import integer_range
 
 TOKEN: Array = np.zeros((), bool)
@@ -124,12 +125,12 @@ def zeros(shape: Shape) -> Value:
 
 def owned(value: Value) -> Value:
     """A copy to hand to the user, since rules give views of arguments and constants."""
-    return tuple(map(owned, value)) if isinstance(value, tuple) else value.copy()
+    return map_leaves(lambda x: x.copy(), value)
 
 
 def row_major(value: Value) -> Value:
     """A user's value without its strides, which would decide the order of a sum and so its last bits."""
-    return tuple(map(row_major, value)) if isinstance(value, tuple) else np.asarray(value, order="C")
+    return map_leaves(lambda x: np.asarray(x, order="C"), value)
 
 
 def rounded(value: Value, shape: Shape) -> Value:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from xlabench.core import Array, EvaluationError, Shape, ShapeError, Value
+from xlabench.core.integers import ceil_div
 from xlabench.ops.attributes import INT, Attribute, choice
 from xlabench.ops.checks import arrays, common_type, listed, parts_of, stated_array
 from xlabench.ops.elementwise import one_per_element
@@ -92,7 +93,7 @@ def _threefry_bits(state: Array, sizes: tuple[int, ...], wide: bool) -> tuple[Ar
 
 def _philox_bits(state: Array, sizes: tuple[int, ...], wide: bool) -> tuple[Array, Array]:
     size = math.prod(sizes)
-    count = -(-size // (2 if wide else 4))
+    count = ceil_div(size, 2 if wide else 4)
     # With two words of state, XLA uses the key as the counter's high half too.
     low = state[1] + np.arange(count + 1, dtype=np.uint64)
     high = state[2 % len(state)] + (low < state[1]).astype(np.uint64)

@@ -11,6 +11,7 @@ import numpy as np
 
 from xlabench.backends.units import bytes_text
 from xlabench.core import Array, Layout, Shape
+from xlabench.core.integers import ceil_div, round_up
 from xlabench.views import colors
 from xlabench.views.literal import Index, element_text, fits_in_table, grids, index_text
 from xlabench.views.markup import Html, join, note, tag
@@ -87,7 +88,7 @@ def _with_padding(shape: Shape) -> Sequence[int]:
     """The window, with the padding of the last two dimensions where there is room to draw it."""
     corner, tiles = window(shape), _tile_sizes(shape)
     sizes = layout_of(shape).padded_dimensions or shape.dimensions
-    padded = [-(-size // tiles.get(d, 1)) * tiles.get(d, 1) for d, size in enumerate(sizes)]
+    padded = [round_up(size, tiles.get(d, 1)) for d, size in enumerate(sizes)]
     wanted = (*corner[:-2], *padded[-2:])
     return (
         wanted if corner == shape.dimensions and math.prod(wanted) <= _WHOLE_UP_TO and fits_in_table(wanted) else corner
@@ -115,7 +116,7 @@ def memory_html(shape: Shape, faces: Faces) -> Html:
     """The cache lines that hold the window's elements, 16 elements to a row at most."""
     offsets, bits = shape.offset_map, element_bits(shape)
     per_row = min(max(8 * CACHE_LINE // bits, 1), 16)
-    total = -(-offsets.size // per_row)
+    total = ceil_div(offsets.size, per_row)
     touched = sorted({offsets.offsets(index) // per_row for index in np.ndindex(*window(shape))})
     rows = list(range(total)) if total <= _MAX_ROWS and window(shape) == shape.dimensions else touched
     tile = math.prod(_tile_sizes(shape).values())

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
+from xlabench.core.integers import ceil_div
 from xlabench.views import colors
 from xlabench.views.chart import Box, Chart, Dot, Line
 from xlabench.views.heatmap import Facet
@@ -73,7 +74,7 @@ def _draw(axes: Axes, chart: Chart, mark: Box | Dot | Line) -> None:
 
 def heatmap_figure(facets: Sequence[Facet], low: float, high: float) -> Figure:
     columns = min(len(facets), 4)
-    rows = -(-len(facets) // columns)
+    rows = ceil_div(len(facets), columns)
     figure = NotebookFigure(figsize=(max(6, 2.2 * columns), max(3.5, 2.2 * rows)), layout="constrained")
     palette = "PuOr_r" if low < 0 < high else "cividis"
     for number, (label, values, (down, across)) in enumerate(facets, 1):

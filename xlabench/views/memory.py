@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from xlabench.backends.memory_report import Memory
 from xlabench.backends.units import bytes_text
+from xlabench.core.integers import ceil_div
 from xlabench.kernels.plan.steps import Allocation, Buffer
 from xlabench.views import colors, units
 from xlabench.views.chart import Axis, Box, Chart, Key, Line
@@ -58,7 +59,7 @@ def _boxes(memory: Memory, selected: str | None) -> list[Box]:
 def _chart(memory: Memory, boxes: Sequence[Box]) -> Chart:
     steps, timeline = len(memory.steps), memory.timeline
     top = 1.1 * max(memory.peak_bytes, *(box.y1 for box in boxes), 1)
-    stride = -(-steps // _MAX_POINTS)
+    stride = ceil_div(steps, _MAX_POINTS)
     runs = [(i, min(i + stride, steps), max(timeline[i : i + stride])) for i in range(0, steps, stride)]
     live = Line([point for start, end, size in runs for point in ((start, size), (end, size))])
     at = memory.peak_step + 0.5

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from xlabench.backends.fallback import nest
 from xlabench.backends.gpu.device import Device, Memory, Span
 from xlabench.core import Array, Error, Literal, Shape, Value
 from xlabench.core.literal import conform
+from xlabench.core.nesting import nest
 from xlabench.core.physical import dense_array, dense_buffer
 from xlabench.kernels.plan.tasks import dense
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
 from xlabench.backends.cpu.host import Host
 from xlabench.backends.cpu.loops.memory import MAX_SHUFFLED_STRIDE
+from xlabench.core.integers import ceil_div
 from xlabench.kernels.expr import Expr, reachable
 from xlabench.kernels.index import Index, Var
 from xlabench.kernels.program import trips
@@ -35,7 +37,7 @@ class Costs:
         return lanes
 
     def steps(self, free: Iterable[Var], vector: Var | None) -> int:
-        return trips(Var(-(-var.size // self.width), 0) if var == vector else var for var in free)
+        return math.prod([ceil_div(var.size, self.width) if var == vector else var.size for var in free])
 
     def access(self, offset: Index, vector: Var | None, *, tiled: bool = False) -> float:
         stride = offset.stride(vector) if vector else 0

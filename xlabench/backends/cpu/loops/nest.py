@@ -9,6 +9,7 @@ from xlabench.backends.cpu.loops.emitter import Scope
 from xlabench.backends.cpu.loops.reductions import LoopEmitter
 from xlabench.backends.cpu.loops.schedule import Schedule
 from xlabench.backends.cpu.loops.transpose import stage_tile
+from xlabench.core.integers import ceil_div
 from xlabench.kernels.index import Var
 from xlabench.kernels.staging import siblings
 
@@ -41,7 +42,7 @@ class _Nest:
         with f.loop(*((f.begin, f.end) if schedule.parallel else (0, schedule.block_count))) as item:
             rest, fixed = item.index, {}
             for n, (var, block) in reversed(list(enumerate(schedule.blocks.items()))):
-                count = -(-var.size // block)
+                count = ceil_div(var.size, block)
                 start, rest = (f.binary("urem", rest, count), f.binary("udiv", rest, count)) if n else (rest, rest)
                 if var in schedule.loops:
                     start = f.binary("mul", start, block)

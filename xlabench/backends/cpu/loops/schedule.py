@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from xlabench.backends.cpu.host import Host
 from xlabench.backends.cpu.loops.costs import Costs
 from xlabench.backends.cpu.loops.memory import MAX_SHUFFLED_STRIDE
 from xlabench.backends.cpu.loops.reductions import registers_for, work
+from xlabench.core.integers import ceil_div
 from xlabench.kernels import staging
 from xlabench.kernels.expr import Expr, reachable
 from xlabench.kernels.index import Index, Var
@@ -41,7 +43,7 @@ class Schedule:
 
     @property
     def block_count(self) -> int:
-        return trips(Var(-(-var.size // block), 0) for var, block in self.blocks.items())
+        return math.prod(ceil_div(var.size, block) for var, block in self.blocks.items())
 
 
 def schedules(program: Program, host: Host, threads: int) -> list[Schedule]:
@@ -116,7 +118,7 @@ def _in_two(
 
 def _chunk(size: int, parts: int) -> int:
     """About a part's length, and if possible a divisor, which needs no check at the end."""
-    wanted = -(-size // parts)
+    wanted = ceil_div(size, parts)
     near = range(wanted, min(2 * wanted, size // 2, wanted + 4096) + 1)
     return max((n for n in near if size % n == 0), key=lambda n: (min(n & -n, 64), -n), default=wanted)
 
@@ -144,7 +146,7 @@ def _schedule(stage: Stage, costs: Costs, vector: Var | None, threads: int) -> S
             if stage.ordered and var == shared[-1]:  # Threads that write one cache line again and again are very slow.
                 step *= max(_OWN_ELEMENTS // (step * abs(stage.stores[0].offset.terms.get(var, 1))), 1)
             blocks[var] = max(var.size // step // wanted, 1) * step
-            wanted = -(-wanted // -(-var.size // blocks[var]))
+            wanted = ceil_div(wanted, ceil_div(var.size, blocks[var]))
     if stage.ordered:  # They go just outside the vector loop, whose lanes they then share.
         loops = [*(var for var in shared if var != vector), *stage.ordered, *filter(None, [vector])]
     elif vector and vector.size <= lanes and not stage.reductions:  # Its one step goes first, so that it hoists.

@@ -12,9 +12,10 @@ from xlabench.backends.cpu.matmul import packing
 from xlabench.backends.cpu.matmul.contraction import Contraction, Lanes, Matrices, has_dense_sums, steps
 from xlabench.backends.cpu.matmul.driver import TABLE_SLACK, Job
 from xlabench.backends.cpu.matmul.micro import LOOKAHEAD, multiply
-from xlabench.backends.cpu.matmul.tiling import Blocks, Reading, Tiling, ceil_div, round_up, tiles
+from xlabench.backends.cpu.matmul.tiling import Blocks, Reading, Tiling, tiles
 from xlabench.backends.cpu.matmul.vectors import Vectors
 from xlabench.core import ElementType
+from xlabench.core.integers import ceil_div, round_up
 
 _CYCLES_PER_THREAD = 6000
 """Less work than this does not repay handing it to a thread."""

@@ -14,19 +14,12 @@ from xlabench.backends.cpu.matmul.contraction import Contraction, Lanes, Matrice
 from xlabench.backends.cpu.matmul.micro import Tile
 from xlabench.backends.cpu.matmul.vectors import Vectors
 from xlabench.core import ElementType
+from xlabench.core.integers import ceil_div, round_up
 
 _PANEL_BYTES = 128 << 10
 """Of b's packed block. It stays in the second-level cache while rows of a stream past it."""
 _BLOCK_ROWS = 512
 _CALL_CYCLES = 30
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, b: int) -> int:
-    return ceil_div(a, b) * b
 
 
 class Reading(Enum):

@@ -21,9 +21,10 @@ from xlabench.backends.cpu.runtime.program import Place, Program
 from xlabench.backends.cpu.runtime.roofline import measure_roofline
 from xlabench.backends.cpu.runtime.threads import thread_pool
 from xlabench.backends.executable import Executable, Sample
-from xlabench.backends.fallback import nest, run_fallback
+from xlabench.backends.fallback import run_fallback
 from xlabench.backends.timing import Roofline
 from xlabench.core import Array, EvaluationError, Literal, Shape
+from xlabench.core.nesting import nest
 from xlabench.evaluator import Interpreter, RunOptions, check_fits, execute
 from xlabench.ir import Instruction, Module
 from xlabench.kernels.plan import Buffer, Launch, View, build_plan

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlabench.core import Array, Shape
+from xlabench.core.integers import round_up
 from xlabench.kernels.plan import ALIGNED_RESULT_BYTES
 
 _HUGE_PAGE = 1 << 21
@@ -89,7 +90,7 @@ POOL = PagePool(512 << 20)
 def size_class(size: int) -> int:
     """The next of eight sizes in each doubling."""
     step = 1 << max(size.bit_length() - 4, 0)
-    return -(-size // step) * step
+    return round_up(size, step)
 
 
 def byte_strides(shape: Shape) -> tuple[int, ...]:

@@ -16,6 +16,7 @@ from xlabench.backends.cpu.runtime.pages import allocator
 from xlabench.backends.cpu.runtime.small_loops import SYMBOL
 from xlabench.backends.cpu.runtime.threads import ThreadPool
 from xlabench.core import Array, Shape
+from xlabench.core.integers import ceil_div, round_up
 from xlabench.kernels.plan import Branch, Buffer, Copy, Launch, Loop, Plan, Step, walk
 from xlabench.kernels.task import Task
 
@@ -103,7 +104,7 @@ class Program:
         return self._entries([copy.source, copy.target, copy.size])
 
     def _copy(self, copy: Copy, position: int) -> None:
-        items = -(-copy.size // COPY_ITEM_BYTES)
+        items = ceil_div(copy.size, COPY_ITEM_BYTES)
         self._stage(native().copy, position, items, is_shared=items >= _SHARED_COPY_ITEMS)
         self._tick(self.sums.get(copy, 0))
 
@@ -177,7 +178,7 @@ class Program:
 
 
 def _whole_lines(words: int) -> int:
-    return -(-words // _LINE_WORDS) * _LINE_WORDS
+    return round_up(words, _LINE_WORDS)
 
 
 def _cost(step: Step) -> int:

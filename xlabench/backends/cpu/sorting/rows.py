@@ -12,6 +12,7 @@ from xlabench.backends.cpu.loops.memory import MemoryEmitter
 from xlabench.backends.cpu.sorting.merge import write_merge_sort
 from xlabench.backends.cpu.sorting.radix import SLACK, order_by
 from xlabench.core import Shape
+from xlabench.core.integers import round_up
 from xlabench.kernels.expr import Buffer, Expr, Graph
 from xlabench.kernels.index import Index, Var, combination, strides_of, unravel
 from xlabench.kernels.program import Store
@@ -28,7 +29,7 @@ class Sort:
         self.length, self.wanted = source.dimensions[axis], result.dimensions[axis]
         self.row = graph.fresh_variable(result.size and source.size // self.length)
         self.items = max(min(self.row.size, source.size // _ELEMENTS_PER_ITEM, 16 * threads), 1)
-        self.capacity = -(-(self.length + SLACK) // ALIGNMENT) * ALIGNMENT
+        self.capacity = round_up(self.length + SLACK, ALIGNMENT)
         self.thread_bytes = self.capacity * (8 + 8 + 4)
         self.scratch_bytes = self.thread_bytes * (threads if self.items > 1 else 1)
 

@@ -11,16 +11,13 @@ import numpy as np
 from xlabench.backends.gpu.cuda import spelling
 from xlabench.backends.gpu.cuda.spelling import c_type
 from xlabench.core import ElementType
+from xlabench.core.integers import round_up
 from xlabench.kernels.expr import Buffer, Expr, reachable
 from xlabench.kernels.index import Atom, Dynamic, Index, Quotient, Var, strides_of
 from xlabench.kernels.program import Stage, Store, trips
 
 BLOCK = 256
 _MAX_NARROW_INDEX = 2**31 - 2**12  # It leaves room for a last, partly empty block.
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def power_of_two(at_least: int) -> int:
@@ -107,7 +104,7 @@ class Function:
     def shared(self, type_: ElementType, stem: str, *sizes: int) -> str:
         name = self.fresh(stem)
         self.line(f"__shared__ {c_type(type_)} {name}{''.join(f'[{n}]' for n in sizes)};")
-        self.shared_bytes += ceil_div(int(np.prod(sizes)) * type_.byte_size, 8) * 8
+        self.shared_bytes += round_up(int(np.prod(sizes)) * type_.byte_size, 8)
         return name
 
     @contextlib.contextmanager

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from xlabench.backends.gpu.cuda.function import BLOCK, Function, ceil_div
+from xlabench.backends.gpu.cuda.function import BLOCK, Function
 from xlabench.backends.gpu.cuda.vectors import each_lane, vector_width
 from xlabench.backends.gpu.device import WARP
+from xlabench.core.integers import ceil_div, round_up
 from xlabench.kernels.index import Var
 from xlabench.kernels.program import Stage, trips
 
@@ -12,7 +13,7 @@ from xlabench.kernels.program import Stage, trips
 def spread(kind: str, stage: Stage, variables: Sequence[Var], width: int = 1) -> Function:
     """A function in which neighbouring threads are at neighbouring steps of the variables."""
     count = trips(variables) // width
-    threads = min(BLOCK, ceil_div(count, WARP) * WARP)
+    threads = min(BLOCK, round_up(count, WARP))
     f = Function.for_stage(kind, stage, ceil_div(count, threads), threads)
     thread = f"{f.block_number} * {threads} + int(threadIdx.x)"
     first = f.let(f.index_type, f"({thread}) * {width}" if width > 1 else thread, "i")

@@ -6,11 +6,12 @@ import contextlib
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from xlabench.backends.gpu.cuda.function import BLOCK, Function, ceil_div, power_of_two
+from xlabench.backends.gpu.cuda.function import BLOCK, Function, power_of_two
 from xlabench.backends.gpu.cuda.spelling import c_type
 from xlabench.backends.gpu.cuda.teams import Team
 from xlabench.backends.gpu.cuda.vectors import each_lane, vector_width
 from xlabench.backends.gpu.device import WARP
+from xlabench.core.integers import ceil_div, round_up
 from xlabench.kernels.expr import Expr, reachable
 from xlabench.kernels.index import Index, Var
 from xlabench.kernels.program import Program, Stage, Store, trips
@@ -129,7 +130,7 @@ def divided(program: Program, stage: Stage) -> list[Stage]:
         wanted = max(min(_BUSY_THREADS // threads, steps[0] // 8), ceil_div(steps[0], _MAX_RUNNING_SUM))
         var = next((var for var in first.variables if var.size >= wanted), max(first.variables))
         chunk = ceil_div(var.size, wanted)
-        parts = split(program, stage, first.reductions, var, ceil_div(chunk, 8) * 8 if chunk > 8 else chunk)
+        parts = split(program, stage, first.reductions, var, round_up(chunk, 8) if chunk > 8 else chunk)
     else:
         return []
     return [each for part in parts for each in without_repeats(program, part)]

@@ -9,10 +9,11 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from xlabench.backends.gpu.cuda.function import BLOCK, Function, ceil_div, index_type, power_of_two
+from xlabench.backends.gpu.cuda.function import BLOCK, Function, index_type, power_of_two
 from xlabench.backends.gpu.cuda.spelling import c_type
 from xlabench.backends.gpu.device import MAX_SHARED_BYTES
 from xlabench.core import ElementType
+from xlabench.core.integers import ceil_div
 from xlabench.kernels.expr import PRED, Expr, reachable
 from xlabench.kernels.index import Index, combination, variables_for
 from xlabench.kernels.lowering import Lowering

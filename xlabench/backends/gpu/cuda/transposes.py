@@ -3,8 +3,9 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from xlabench.backends.gpu.cuda.function import BLOCK, Function, ceil_div
+from xlabench.backends.gpu.cuda.function import BLOCK, Function
 from xlabench.backends.gpu.cuda.vectors import each_lane, vector_width
+from xlabench.core.integers import ceil_div
 from xlabench.kernels.expr import Expr, reachable
 from xlabench.kernels.index import Var
 from xlabench.kernels.program import Stage, trips
