@@ -49,3 +49,25 @@ def test_no_heavy_package_loads_before_it_is_needed(code):
     heavy = {"matplotlib", "ipywidgets", "anywidget", "IPython", "llvmlite", "cupy", "jax", "scipy", "pygraphviz"}
     loaded = loaded_by(code)
     assert "xlabench" in loaded and not heavy & loaded
+
+
+def _takes_a_module(function):
+    if not inspect.isfunction(function):
+        return False
+    return str(next(iter(inspect.signature(function).parameters.values())).annotation) in ("Module", str(xb.Module))
+
+
+_EXECUTABLE = xb.compile(xb.parse("x = f32[] parameter(0)"), "evaluator")
+
+
+@pytest.mark.parametrize(
+    ("given", "message"), [("text", "got str; make one with xb.parse"), (_EXECUTABLE, "; pass its .module")]
+)
+def test_whatever_takes_a_module_refuses_anything_else(given, message):
+    functions = [each for name in xb.__all__ if _takes_a_module(each := getattr(xb, name))]
+    assert xb.why_not_fused in functions and xb.first_nan in functions
+    for function in functions:
+        parameters = inspect.signature(function).parameters.values()
+        required = [p for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD and p.default is p.empty]
+        with pytest.raises(xb.Error, match=message):
+            function(*[given] * len(required))

@@ -117,5 +117,5 @@ def test_every_instruction_of_unrelated_modules_is_accounted_for_once(seed):
 
 
 def test_text_is_refused():
-    with pytest.raises(xb.Error, match="two Modules"):
+    with pytest.raises(xb.Error, match="expected a Module, got"):
         xb.diff(MODULE, TEXT)

@@ -57,7 +57,7 @@ def test_a_written_copy_says_what_it_does():
     assert "turns f32[2,3]{1,0} into f32[2,3]{0,1}" in xb.why(module, "c").summary
 
 
-@pytest.mark.parametrize(("module", "message"), [(MODULE, "did you mean 'small'"), ("text", "needs a Module")])
+@pytest.mark.parametrize(("module", "message"), [(MODULE, "did you mean 'small'"), ("text", "expected a Module, got")])
 def test_bad_arguments(module, message):
     with pytest.raises(xb.Error, match=message):
         xb.why(module, "smal")

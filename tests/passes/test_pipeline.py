@@ -61,9 +61,9 @@ def test_a_bad_pass_is_explained(spec, message):
 
 
 def test_a_bad_module_or_target_is_explained():
-    with pytest.raises(xb.Error, match="takes a Module"):
+    with pytest.raises(xb.Error, match="expected a Module, got"):
         xb.optimize(str(DOUBLE))
-    with pytest.raises(xb.Error, match="takes a Module"):
+    with pytest.raises(xb.Error, match="expected a Module, got"):
         passes.CSE()(str(DOUBLE))
     with pytest.raises(xb.Error, match=r"write Fusion\(\)\(module\)"):
         passes.Fusion(DOUBLE)

@@ -168,7 +168,7 @@ def test_the_report_goes_on_after_a_failing_pass():
         (lambda: views.graph(chain(1), color="tpye"), "did you mean 'type'"),
         (lambda: views.graph(chain(1), max_nodes=301), "1 to 300"),
         (lambda: views.graph(chain(1), around="nothing"), "no instruction"),
-        (lambda: views.report("text"), "takes a Module"),
+        (lambda: views.report("text"), "expected a Module, got"),
         (lambda: views.plot(chain(1)), "has no plot"),
         (lambda: views.chrome_trace(chain(1), "unused"), "executable.profile"),
     ],

@@ -281,7 +281,7 @@ def test_a_wrong_setting_is_refused_and_changes_nothing(open_bench, settings, me
 
 
 def test_other_wrong_input(open_bench):
-    with pytest.raises(xb.Error, match="takes a Module"):
+    with pytest.raises(xb.Error, match="expected a Module, got"):
         open_bench("HloModule m")
     with pytest.raises(xb.Error, match="takes 2 arguments"):
         open_bench(activation, np.zeros(3))

@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from xlabench.analysis.matching import Matching, Place
-from xlabench.core import Displayable, Error
+from xlabench.core import Displayable
 from xlabench.ir import Body, Computation, Instruction, Module, Node
+from xlabench.ir.module import check_module
 from xlabench.ir.printer import abridged, attribute_texts, operands_text
 
 Kind = Literal["same", "changed", "added", "removed", "moved-in", "moved-out"]
@@ -111,8 +112,7 @@ class Diff(Displayable):
 def diff(before: Module, after: Module) -> Diff:
     """Compare two modules by provenance and structure, so that renumbering is not a change."""
     for module in (before, after):
-        if not isinstance(module, Module):
-            raise Error(f"diff compares two Modules, not {type(module).__name__}; xb.parse reads text")
+        check_module(module)
     comparison = _Comparison(before, after)
     sources = {new: old for old, new in comparison.matching.bodies.items()}
     pairs: list[tuple[Body | None, Body | None]] = [

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
+from xlabench.core.physical import integer_range
 from xlabench.ir import Body, Node
 
 _MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE"}
@@ -34,9 +33,8 @@ def trip_count(loop: Node, caller: Body, bodies: Mapping[str, Body]) -> int | No
     if step * sign <= 0:
         return None
     count = max(0, -((start - stop - sign * (direction[1] == "E")) // step))
-    counter = update.shape.element_type
-    wraps = counter.bits < 8 or not np.iinfo(counter.dtype).min <= start + count * step <= np.iinfo(counter.dtype).max
-    return None if wraps else count
+    low, high = integer_range(update.shape.element_type)
+    return count if low <= start + count * step <= high else None
 
 
 class _Scope:

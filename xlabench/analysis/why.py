@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from xlabench.core import Displayable, Error
 from xlabench.ir import Instruction, Module, Source, Step
+from xlabench.ir.module import check_module
 
 CONFLICT = "conflict"
 """The rule of a step that made a copy where two chains of layout constraints met."""
@@ -54,10 +55,7 @@ class Why(Displayable):
 
 def why(module: Module, name: str | Instruction) -> Why:
     """Which passes and rules made an instruction, from which original instructions and which line of Python."""
-    if not isinstance(module, Module):
-        raise Error(
-            f"why needs a Module, such as xb.optimize(module) or executable.module, not {type(module).__name__}"
-        )
+    check_module(module)
     instruction = module[name] if name in module else _heir(module, name)
     steps, originals = instruction.node.origin or ((), (instruction.path,))
     conflicts = [step for step in steps if step.rule == CONFLICT and instruction.opcode == "copy"]

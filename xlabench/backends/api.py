@@ -18,6 +18,7 @@ from xlabench.backends.timing import Timing, check_seconds
 from xlabench.core import Error, did_you_mean
 from xlabench.evaluator import RunOptions, check_runnable
 from xlabench.ir import Instruction, Module, verify
+from xlabench.ir.module import check_module
 from xlabench.passes import Pass
 from xlabench.passes.pipeline import optimize
 
@@ -112,8 +113,7 @@ def compare(
 
 def _donated(module: Module, backend: str, donate: Iterable[int | str]) -> frozenset[int]:
     """Checks what all entry points take, and gives the donated parameters' numbers."""
-    if not isinstance(module, Module):
-        raise Error(f"expected a Module, got {type(module).__name__}; xb.parse and xb.load make one")
+    check_module(module)
     if not isinstance(backend, str) or backend not in _TARGETS:
         raise Error(f"there is no backend {backend!r}{did_you_mean(str(backend), _TARGETS) or f': {list(_TARGETS)}'}")
     verify(module)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from xlabench.analysis.cost import Work, cost
@@ -120,6 +120,14 @@ class Executable(Displayable):
     def __repr__(self) -> str:
         fallbacks = f", {len(self.fallbacks)} left to the evaluator" * bool(self.fallbacks)
         return f"Executable({self.module.name} on {self.backend}: {self.module.signature}{fallbacks})"
+
+
+def by_instruction(sources: Iterable[tuple[Instruction, str]]) -> dict[str, str]:
+    """Each instruction's distinct pieces of code as one text."""
+    texts: dict[str, dict[str, None]] = {}
+    for instruction, text in sources:
+        texts.setdefault(instruction.path, {})[text] = None
+    return {path: "\n".join(parts) for path, parts in texts.items()}
 
 
 def _summary(runs: list[list[Sample]], works: Mapping[str, Work], roofline: Roofline | None) -> KernelProfile:

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from xlabench.builder import operators
 from xlabench.builder.inference import result_shape
 from xlabench.builder.location import caller, mistake
 from xlabench.builder.tracer import Tracer
@@ -206,6 +207,11 @@ def emit(opcode: str, *operands: Operand, **keywords: Any) -> Tracer:
 def lifted(*operands: Operand) -> list[Tracer]:
     builder = builder_of(*operands)
     return [builder.lift(operand) for operand in operands]
+
+
+def typed(*operands: Operand) -> list[Tracer]:
+    """As `lifted`, with numbers and NumPy arrays in the type of the first operand that has one."""
+    return operators.typed_together(builder_of(*operands), operands)
 
 
 def as_shape(spec: ShapeLike | Any) -> Shape:

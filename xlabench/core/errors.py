@@ -32,3 +32,8 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(name, names, n=1)
     close = close or sorted((each for each in names if len(name) > 2 and each.startswith(name)), key=len)
     return f"; did you mean {close[0]!r}?" if close else ""
+
+
+def failure_text(error: BaseException) -> str:
+    """Our own errors explain themselves; any other needs its class."""
+    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -7,25 +7,22 @@ import weakref
 from collections.abc import Mapping
 from pathlib import Path
 
-from xlabench.core import EvaluationError, Shape
+from xlabench.core import EvaluationError, Shape, Value
 from xlabench.evaluator.interpreter import describe
 from xlabench.ir import Body, Module, Node, verify
+from xlabench.ir.module import check_module
 from xlabench.ops import Trait
 from xlabench.ops.structure import ELIDED_CONSTANT
 
 _VIEWS = ("parameter", "constant", "broadcast", "iota", "copy", "reshape", "reverse", "slice", "transpose")
 """The evaluator's rules for these do not allocate, as a rule."""
-_ALWAYS_FITS = 1 << 26
+_ALWAYS_FITS, _CHECK_EVERY, _BYTES_FOR_AN_ENTRY = 1 << 26, 1 << 28, 512
 _needs: weakref.WeakKeyDictionary[Module, int] = weakref.WeakKeyDictionary()
 
 
 def check_runnable(module: Module) -> None:
     """Raise unless a module is valid, and states all of its sizes and constants."""
-    if not isinstance(module, Module):
-        raise EvaluationError(
-            f"expected a Module, got {type(module).__name__}; "
-            "make one with xb.parse(text), xb.load(path), xb.from_jax(fn, *args) or @xb.computation"
-        )
+    check_module(module)
     verify(module)
     for name in module.reachable:
         for node in module.bodies[name].nodes:
@@ -46,6 +43,19 @@ def check_fits(needed: int, what: str) -> None:
     """Raise where some work would need more bytes of memory than are free."""
     if needed > _ALWAYS_FITS and needed > (free := free_memory()):
         raise EvaluationError(f"{what} needs about {_gib(needed)} of memory, but only {_gib(free)} are free")
+
+
+class Hoard:
+    """Counts the values that an observer keeps, and now and then makes sure that there is room for more."""
+
+    def __init__(self, what: str) -> None:
+        self._what, self._unchecked = what, 0
+
+    def add(self, value: Value) -> None:
+        self._unchecked += getattr(value, "nbytes", 0) + _BYTES_FOR_AN_ENTRY
+        if self._unchecked > _CHECK_EVERY:
+            check_fits(2 * self._unchecked, self._what)
+            self._unchecked = 0
 
 
 def _gib(size: int) -> str:

@@ -6,13 +6,10 @@ from typing import Any
 from xlabench.core import Displayable, Error, Literal, Value
 from xlabench.evaluator.api import as_module, execute
 from xlabench.evaluator.interpreter import Frame
-from xlabench.evaluator.preflight import check_fits
+from xlabench.evaluator.preflight import Hoard
 from xlabench.ir import Computation, Instruction, Module, Node
 from xlabench.ops import RunOptions
 from xlabench.ops.numeric import owned
-
-_CHECK_EVERY = 1 << 28
-"""After each so many bytes, a trace makes sure that there is room for more."""
 
 
 class Trace(Displayable):
@@ -58,17 +55,13 @@ def trace(module: Module | Computation, *arguments: Any, **options: Any) -> Trac
     """Evaluate a module and keep every instruction's values. It takes the keywords of `evaluate`."""
     module = as_module(module)
     values: dict[tuple[str, str], list[Value]] = {}
-    unchecked = 0
+    hoard = Hoard("keeping more values")
 
     def record(stack: Sequence[Frame], node: Node, operands: Sequence[Value], value: Value) -> Value:
-        nonlocal unchecked
         if len(stack) == 1 and node.opcode == "parameter":
             value = owned(value)  # The caller may change its arrays later.
         values.setdefault((stack[-1].body.name, node.name), []).append(value)
-        unchecked += getattr(value, "nbytes", 0) + 128
-        if unchecked > _CHECK_EVERY:
-            check_fits(2 * unchecked, "keeping more values")
-            unchecked = 0
+        hoard.add(value)
         return value
 
     return Trace(module, execute(module, arguments, RunOptions.of(**options), record), values)

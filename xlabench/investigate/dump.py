@@ -152,8 +152,7 @@ class Dump(Finding):
         """What each step did to an instruction, which is named as at any of the steps."""
         steps, name = self.steps, str(name).replace("%", "")
         for start, step in enumerate(steps):
-            where, _, bare = name.rpartition("/")
-            if any(bare in body.by_name and where in ("", body.name) for body in step.module.bodies.values()):
+            if name in step.module:
                 return History(_changes(steps, *_earliest(steps, start, step.module[name])))
         names = (
             node.name for step in (steps[0], steps[-1]) for body in step.module.bodies.values() for node in body.nodes

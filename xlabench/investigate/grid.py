@@ -14,6 +14,7 @@ from xlabench.backends import compile, memory
 from xlabench.backends.timing import Timing
 from xlabench.backends.units import bytes_text
 from xlabench.core import ElementType, Error, Literal
+from xlabench.core.errors import failure_text
 from xlabench.investigate.clock import machine, timed
 from xlabench.investigate.finding import Finding, Opening, Run, error_text, relative_error, text_table
 from xlabench.investigate.progress import Report, progress_line
@@ -202,7 +203,7 @@ def _measure(point: Point, reference: Literal, seconds: float) -> dict[str, Any]
 
 
 def _failure(error: Exception) -> dict[str, Any]:
-    return {"problem": str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"}
+    return {"problem": failure_text(error)}
 
 
 def _listed(choices: Any, what: str) -> list[Any]:

@@ -78,9 +78,7 @@ class FirstNan(Birth, Finding):
     run: Run
 
     def workbench(self) -> Opening:
-        # The values tab has an instruction's last value, which in a loop need not be the one with the NaN.
-        tab = "values" if self.iteration is None else "graph"
-        return self.run.opening(passes=(), tab=tab, selected=self.instruction.path)
+        return self.run.opening(passes=(), tab="values", selected=self.instruction.path)
 
     def __repr__(self) -> str:
         if self.infinity:

@@ -11,7 +11,8 @@ from numpy.typing import DTypeLike
 
 from xlabench.core import ElementType, Error, Literal, Value
 from xlabench.core.nesting import leaves
-from xlabench.evaluator import Frame, Interpreter, check_fits
+from xlabench.evaluator import Frame, Interpreter
+from xlabench.evaluator.preflight import Hoard
 from xlabench.investigate.finding import Finding, Opening, Run, error_text, relative_error, text_table
 from xlabench.investigate.keeping import KeepF32, search
 from xlabench.investigate.widening import widened
@@ -22,7 +23,6 @@ from xlabench.passes.element_types import narrow_float
 from xlabench.passes.retyping import swapped, types_in
 
 _F32, _F64 = ElementType.F32, ElementType.F64
-_CHECK_EVERY = 1 << 28
 _LINES_SHOWN = 12
 
 
@@ -156,16 +156,12 @@ class _Meter:
     def measure(self, paths: set[str]) -> tuple[Literal, Literal]:
         exact: dict[Hashable, tuple[Sequence[Value], Value]] = {}
         latest: dict[tuple[str, str], Value] = {}
-        unchecked = 0
+        hoard = Hoard("keeping more of the f64 run")
 
         def record(stack: Sequence[Frame], node: Node, operands: Sequence[Value], value: Value) -> Value:
-            nonlocal unchecked
             if f"{stack[-1].body.name}/{node.name}" in paths:
                 exact[_occasion(stack, node)] = operands, value
-                unchecked += getattr(value, "nbytes", 0) + 512
-                if unchecked > _CHECK_EVERY:
-                    check_fits(2 * unchecked, "keeping more of the f64 run")
-                    unchecked = 0
+                hoard.add(value)
             return value
 
         def compare(stack: Sequence[Frame], node: Node, operands: Sequence[Value], value: Value) -> Value:

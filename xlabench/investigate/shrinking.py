@@ -15,6 +15,7 @@ from xlabench.investigate.finding import Run
 from xlabench.investigate.surgery import as_parameters, with_entry
 from xlabench.ir import Module, ModuleEditor, Node, verify
 from xlabench.ir.graph import Namer, post_order
+from xlabench.ir.module import check_module
 from xlabench.ir.provenance import FrameTables
 from xlabench.passes import CallInliner, ConditionalSimplifier, Defuser, TupleSimplifier, WhileLoopSimplifier
 from xlabench.passes.loops import counted_loops
@@ -31,7 +32,8 @@ def shrink(module: Module, predicate: Callable[[Module], object]) -> Module:
     The predicate sees valid modules only, whose parameters and result may differ from the original's. One on which it
     raises counts as not failing.
     """
-    if not isinstance(module, Module) or not callable(predicate):
+    check_module(module)
+    if not callable(predicate):
         raise Error("shrink takes a Module, and a function that says whether a Module still fails")
     verify(module)
     if not predicate(module):

@@ -12,6 +12,7 @@ from xlabench.builder import computation
 from xlabench.core import Error, Literal, Shape, ShapeError
 from xlabench.ir import Body, Editor, Instruction, Module, ModuleEditor, Node, verify
 from xlabench.ir.graph import CycleError, post_order
+from xlabench.ir.module import check_module
 from xlabench.passes.call_inliner import transplant
 
 _ABOUT_THE_SIGNATURE = ("alias", "buffer_donor", "allow_spmd", "spmd_")
@@ -71,8 +72,7 @@ def replace_instruction(module: Module, instruction: str | Instruction, replacem
 
 
 def _find(module: Module, instruction: str | Instruction) -> Instruction:
-    if not isinstance(module, Module):
-        raise Error(f"expected a Module and then an instruction of it, got {type(module).__name__} first")
+    check_module(module)
     return module[instruction]
 
 

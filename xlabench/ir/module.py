@@ -111,6 +111,14 @@ class Module(Displayable):
         return printer.abridged(str(replace(self, frames=FrameTables())))
 
 
+def check_module(value: object) -> None:
+    """For each function that a user hands a module to."""
+    if not isinstance(value, Module):
+        makers = "make one with xb.parse(text), xb.load(path), xb.from_jax(fn, *args) or @xb.computation"
+        advice = "pass its .module" if isinstance(getattr(value, "module", None), Module) else makers
+        raise Error(f"expected a Module, got {type(value).__name__}; {advice}")
+
+
 def _is_effect(node: Node) -> bool:
     op = node.op
     return op is None or op.has(Trait.SIDE_EFFECT) or bool(node.attrs.get("custom_call_has_side_effect"))
@@ -208,3 +216,12 @@ class Instruction(Displayable):
 
     def __repr__(self) -> str:
         return printer.abridged(printer.node_text(self.node._replace(extras=())))
+
+
+def callers(module: Module, callee: Body) -> list[Instruction]:
+    bodies = (body for body in module.bodies.values() if callee.name in body.callees)
+    return [Instruction(module, body, node) for body in bodies for node in body.nodes if callee.name in node.callees]
+
+
+def fusion_around(instruction: Instruction) -> Instruction | None:
+    return next((each for each in callers(instruction.module, instruction.body) if each.opcode == "fusion"), None)

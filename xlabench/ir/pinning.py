@@ -18,12 +18,7 @@ _ELEMENT = re.compile(r"(.+?)\s*\{([\d\s,]*)\}")
 
 
 def pin_layouts(module: Module, layouts: Mapping[Any, Any]) -> Module:
-    """The same program with some layouts pinned.
-
-    A key is an instruction (a handle or a name), a parameter's number, or "result"; `"name{1}"` or `(key, 1)` is an
-    element of a tuple. A layout is a `Layout`, its text or a minor-to-major order; a tuple takes a list of them, with
-    None for the elements to leave alone.
-    """
+    """See `Module.with_layouts`."""
     if not isinstance(layouts, Mapping):
         raise Error(f"with_layouts takes a dict such as {{'w': '{{0,1}}'}}, not {type(layouts).__name__}")
     pins = _Pins(module)

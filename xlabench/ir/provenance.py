@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from xlabench.ops.attributes import unescaped
+
 # Bounds that keep a long chain of rewrites linear in time and memory.
 _MAX_STEPS, _MAX_ORIGINALS = 8, 32
 
@@ -53,21 +55,10 @@ class Origin(NamedTuple):
 
 
 _FIELD = re.compile(r'\b(\w++)=(?:"((?:[^"\\]|\\.)*)"|(\d+))')
-_ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)", re.DOTALL)
-
-
-def _unescaped(string: str) -> str:
-    """XLA escapes strings as C does, with each byte outside ASCII in octal."""
-
-    def byte(escape: re.Match[bytes]) -> bytes:
-        code = escape[1]
-        return bytes([int(code, 8)]) if len(code) == 3 else {b"n": b"\n", b"t": b"\t", b"r": b"\r"}.get(code, code)
-
-    return _ESCAPE.sub(byte, string.encode(errors="replace")).decode(errors="replace") if "\\" in string else string
 
 
 def metadata_fields(text: str) -> dict[str, str]:
-    return {key: _unescaped(string) or number for key, string, number in _FIELD.findall(text)}
+    return {key: unescaped(string) or number for key, string, number in _FIELD.findall(text)}
 
 
 @dataclass(frozen=True)
@@ -101,6 +92,6 @@ class FrameTables:
                 tables["FileNames"][place["file_name_id"]],
                 tables["FunctionNames"][place["function_name_id"]],
             )
-            return Source(_unescaped(file[1:-1]), int(place["line"]), _unescaped(function[1:-1]))
+            return Source(unescaped(file[1:-1]), int(place["line"]), unescaped(function[1:-1]))
         except (KeyError, ValueError):
             return None

@@ -9,6 +9,7 @@ import numpy as np
 from xlabench.core import ElementType
 from xlabench.kernels.expr import F32, F64, PRED, Expr, Graph
 from xlabench.kernels.values import Unsupported
+from xlabench.ops import combining
 
 ARITHMETIC = frozenset(
     "abs add and ceil count-leading-zeros divide floor is-finite maximum minimum multiply negate not or popcnt "  # noqa: SIM905
@@ -19,6 +20,19 @@ FUNCTIONS = frozenset(
     "acos acosh asin asinh atan2 atanh cbrt cosh cosine erf exponential exponential-minus-one log log-plus-one "  # noqa: SIM905
     "logistic power rsqrt sine sinh tan tanh".split()
 )
+C_NAMES = {
+    "abs": "fabs",
+    "cosine": "cos",
+    "exponential": "exp",
+    "exponential-minus-one": "expm1",
+    "log-plus-one": "log1p",
+    "power": "pow",
+    "remainder": "fmod",
+    "round-nearest-afz": "round",
+    "round-nearest-even": "rint",
+    "sine": "sin",
+}
+"""The float functions that C's math library spells differently from HLO."""
 _ON_PREDICATES = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and"}
 
 
@@ -91,11 +105,6 @@ def total_order_key(graph: Graph, value: Expr) -> Expr:
     return graph.make("xor", type_, bits, flip)
 
 
-def identity(graph: Graph, opcode: str | None, type_: ElementType) -> Expr | None:
+def identity(graph: Graph, opcode: str, type_: ElementType) -> Expr | None:
     """The value that leaves any other unchanged, for the ops that may take their elements in any order."""
-    if type_.is_float:
-        known = {"add": -0.0, "multiply": 1.0, "maximum": -np.inf, "minimum": np.inf}
-    else:
-        low, high = (0, 1) if type_ is PRED else (np.iinfo(type_.dtype).min, np.iinfo(type_.dtype).max)
-        known = {"add": 0, "or": 0, "xor": 0, "multiply": 1, "and": -1, "maximum": low, "minimum": high}
-    return graph.constant(type_, known[opcode]) if opcode in known else None
+    return graph.constant(type_, combining.identity(opcode, type_)) if opcode in combining.UFUNCS else None

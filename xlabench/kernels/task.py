@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from xlabench.core import Shape
 from xlabench.ir import Body, Node
 from xlabench.ir.graph import post_order
+from xlabench.ops.custom.annotations import TOP_K_TARGETS
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,11 @@ class Task:
     @property
     def root(self) -> Node:
         return self.body[self.body.root]
+
+    @property
+    def is_sort(self) -> bool:
+        """Or a top-k. Neither has a loop form, so each backend has a generator for them."""
+        return self.root.opcode in ("sort", "topk") or self.root.attrs.get("custom_call_target") in TOP_K_TARGETS
 
     @property
     def inputs(self) -> list[Shape]:

@@ -11,6 +11,7 @@ from xlabench.core.nesting import leaves, nest
 from xlabench.ir import Body
 from xlabench.kernels.expr import Buffer, Expr
 from xlabench.ops import Site
+from xlabench.ops.numeric import is_ordinary
 
 
 class Unsupported(Exception):
@@ -31,9 +32,9 @@ class Tensor:
     scalar: Expr | None = None
 
     def __post_init__(self) -> None:
-        shape, type_ = self.shape, self.shape.element_type
-        ordinary = type_.bits >= (16 if type_.is_float else 8) and not type_.is_complex
-        if not ordinary or shape.dynamic or (shape.layout and not shape.layout.is_permutation and self.buffer):
+        shape = self.shape
+        is_unreadable = self.buffer and shape.layout and not shape.layout.is_permutation
+        if not is_ordinary(shape.element_type) or shape.dynamic or is_unreadable:
             raise Unsupported(str(shape))
 
     def __getitem__(self, name: str) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -154,11 +153,26 @@ def _show_conv_dims(dims: ConvDims) -> str:
     return f"{labels('bf', *dims[:3])}_{labels('io', *dims[3:6])}->{labels('bf', *dims[6:])}"
 
 
+_ESCAPE = re.compile(rb"\\(?:([0-3][0-7]{2}|[0-7]{1,2})|x([0-9a-fA-F]{1,2})|(.))", re.DOTALL)
+_CONTROLS = bytes.maketrans(b"abfnrtv", b"\a\b\f\n\r\t\v")
+
+
+def unescaped(string: str, errors: str = "replace") -> str:
+    """XLA escapes strings as C does, with each byte outside ASCII in octal."""
+
+    def byte(escape: re.Match[bytes]) -> bytes:
+        octal, hexadecimal, letter = escape.groups()
+        return letter.translate(_CONTROLS) if letter else bytes([int(octal, 8) if octal else int(hexadecimal, 16)])
+
+    if "\\" not in string:
+        return string
+    return _ESCAPE.sub(byte, string.encode(errors="replace")).decode(errors=errors)
+
+
 def _parse_string(text: str) -> str:
     if len(text) < 2 or text[0] != '"' or text[-1] != '"':
         raise ValueError(text)
-    with warnings.catch_warnings(action="ignore"):  # Python warns about an escape that it does not know.
-        return text[1:-1].encode().decode("unicode_escape").encode("latin-1").decode(errors="surrogateescape")
+    return unescaped(text[1:-1], "surrogateescape")  # Any bytes must print back.
 
 
 def _show_string(value: str) -> str:

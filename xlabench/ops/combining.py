@@ -15,7 +15,7 @@ from xlabench.ops.record import Callee, Site
 Combine = Callable[[Sequence[Array], Sequence[Array]], list[Array]]
 """Takes the values so far and the next ones, one array of each for every operand of a variadic op."""
 
-_UFUNCS: dict[str | None, np.ufunc] = {
+UFUNCS: dict[str | None, np.ufunc] = {
     "add": np.add,
     "multiply": np.multiply,
     "maximum": np.maximum,
@@ -34,7 +34,7 @@ _BLOCK = 64
 def known_ufunc(site: Site, attribute: str = "to_apply") -> np.ufunc | None:
     """The NumPy function that may stand in for a reducer, on arrays of the working type."""
     callee = site.callee(attribute)
-    ufunc, element_type = _UFUNCS.get(callee.binary_op), callee.program_shape.result.element_type
+    ufunc, element_type = UFUNCS.get(callee.binary_op), callee.program_shape.result.element_type
     if ufunc is np.add:  # Only a sum may skip the roundings of its steps.
         return ufunc
     narrow_product = ufunc is np.multiply and element_type.is_float and element_type.bits < 32

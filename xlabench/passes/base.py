@@ -13,6 +13,7 @@ import numpy as np
 
 from xlabench.core import Error, did_you_mean
 from xlabench.ir import Instruction, Module, ModuleEditor, verify
+from xlabench.ir.module import check_module
 
 REGISTRY: dict[str, type[Pass]] = {}
 """Every pass class by name, users' own included."""
@@ -80,8 +81,7 @@ class Pass:
         return edit.finish()
 
     def _editor(self, module: Module) -> ModuleEditor:
-        if not isinstance(module, Module):
-            raise Error(f"the pass {self.name} takes a Module, not {type(module).__name__}; xb.parse reads HLO text")
+        check_module(module)
         return ModuleEditor(module, self.name, by_user=not self.is_built_in())
 
 

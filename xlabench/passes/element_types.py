@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xlabench.core import ElementType, Error
+from xlabench.core.physical import integer_range
 from xlabench.ops.numeric import convert
 
 _SIGNIFICAND_BITS = {"bf16": 8, "f16": 11, "f32": 24, "f64": 53}
@@ -21,11 +22,7 @@ def narrow_float(spec: DTypeLike) -> ElementType:
 
 def bounds(element_type: ElementType) -> tuple[float, float]:
     """The least and the greatest value."""
-    if element_type.is_signed:
-        return -(1 << element_type.bits - 1), (1 << element_type.bits - 1) - 1
-    if element_type.is_unsigned:
-        return 0, (1 << element_type.bits) - 1
-    return (False, True) if element_type == "pred" else (-math.inf, math.inf)
+    return (-math.inf, math.inf) if element_type.is_float or element_type.is_complex else integer_range(element_type)
 
 
 @functools.cache

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from xlabench.core import Error, did_you_mean
 from xlabench.core.collector import collector_paused
+from xlabench.core.errors import failure_text
 from xlabench.ir import Module, verify
+from xlabench.ir.module import check_module
 from xlabench.passes.algebraic_simplifier import AlgebraicSimplifier
 from xlabench.passes.base import REGISTRY, Pass, spelling
 from xlabench.passes.batch_norm_expander import BatchNormExpander
@@ -108,8 +110,7 @@ def run_pass(step: Pass, module: Module) -> Module:
     try:
         result = step(module)
     except Exception as error:
-        cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-        raise PassError(f"the pass {step.name} failed: {cause}") from error
+        raise PassError(f"the pass {step.name} failed: {failure_text(error)}") from error
     if result is module:
         return result
     if not isinstance(result, Module):
@@ -132,8 +133,7 @@ def stages(module: Module, passes: Iterable[Pass]) -> Iterator[tuple[Pass, Modul
 
 def optimize(module: Module, passes: Iterable[PassSpec] | PassSpec | None = None, target: str = "cpu") -> Module:
     """Run passes, given as objects or as names such as `"algsimp(unsafe=True)"`. `None` is the target's pipeline."""
-    if not isinstance(module, Module):
-        raise Error(f"optimize takes a Module, not {type(module).__name__}; xb.parse reads HLO text")
+    check_module(module)
     verify(module)
     for step in resolve(passes, target):
         module = run_pass(step, module)

@@ -7,7 +7,8 @@ from collections import deque
 from collections.abc import Collection
 from typing import NamedTuple
 
-from xlabench.ir import Body, Computation, Instruction, Module, Node, printer
+from xlabench.ir import Body, Computation, Instruction, Node, printer
+from xlabench.ir.module import callers
 from xlabench.views import colors, graphviz
 from xlabench.views.chart_svg import rectangle, svg, text
 from xlabench.views.graph_colors import Coloring, Paint
@@ -40,11 +41,11 @@ class Neighbourhood:
 
     def __init__(self, center: Instruction, opened: Collection[str], limit: int = MAX_NODES) -> None:
         self.module = module = center.module
-        self.callers = _callers(module, center.body)
+        self.callers = callers(module, center.body)
         fusion = next((caller for caller in self.callers if caller.opcode == "fusion"), None)
         if fusion and len(center.body.nodes) < limit:
             center, opened = fusion, {fusion.path, *opened}
-            self.callers = _callers(module, center.body)
+            self.callers = callers(module, center.body)
         self.body = body = center.body
         self.nodes: dict[str, Node] = {}
         self.open: dict[str, Body] = {}
@@ -96,11 +97,6 @@ def small_fusions(computation: Computation, most: int = 40) -> set[str]:
 
 def _drawn(fused: Body) -> list[Node]:
     return [node for node in fused.nodes if node.opcode != "parameter" or node.name == fused.root]
-
-
-def _callers(module: Module, callee: Body) -> list[Instruction]:
-    bodies = (body for body in module.bodies.values() if callee.name in body.callees)
-    return [Instruction(module, body, node) for body in bodies for node in body.nodes if callee.name in node.callees]
 
 
 def graph_html(around: Neighbourhood, coloring: Coloring, selected: str | None = None) -> Html:

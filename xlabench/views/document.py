@@ -11,6 +11,7 @@ from xlabench.analysis.diff import diff
 from xlabench.backends import gpu
 from xlabench.core import Error
 from xlabench.ir import Module
+from xlabench.ir.module import check_module
 from xlabench.passes import Pass
 from xlabench.passes.pipeline import PassSpec, resolve, run_pass
 from xlabench.views.cost import cost_html
@@ -35,8 +36,7 @@ def report(module: Module, passes: Iterable[PassSpec] | None = None, target: str
 
     A pass that fails is shown with its error, and the page goes on with the module before it.
     """
-    if not isinstance(module, Module):
-        raise Error(f"report takes a Module, not {type(module).__name__}; xb.parse and xb.load read HLO text")
+    check_module(module)
     final, history = _optimized(module, resolve(passes, target))
     around = Neighbourhood(final.entry.root, small_fusions(final.entry), _GRAPH_NODES)
     sections: dict[str, Callable[[], Content]] = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from xlabench.ir import Instruction, Module
+from xlabench.ir.module import fusion_around
 from xlabench.views.hlo import entry_first
 
 
@@ -43,13 +44,4 @@ def search(module: Module, query: str) -> list[Instruction]:
 
 def kernel_of(instruction: Instruction | None) -> str | None:
     """The path of the fusion that an instruction is in, or its own."""
-    if instruction is None:
-        return None
-    module, name = instruction.module, instruction.body.name
-    callers = (
-        Instruction(module, body, node)
-        for body in module.bodies.values()
-        if name in body.callees
-        for node in body.nodes
-    )
-    return next((each for each in callers if each.opcode == "fusion" and name in each.node.callees), instruction).path
+    return (fusion_around(instruction) or instruction).path if instruction else None

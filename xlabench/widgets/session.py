@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 from xlabench.core import Error
 from xlabench.ir import Module
+from xlabench.ir.module import check_module
 from xlabench.ops import RunOptions
 from xlabench.views.markup import Html, join, problem, tag
 from xlabench.widgets import controls, strip, tabs
@@ -44,8 +45,7 @@ class Session:
     def __init__(
         self, module: Module, arguments: Sequence[Any], stages: Mapping[str, Module] | None, settings: Mapping[str, Any]
     ) -> None:
-        if not isinstance(module, Module):
-            raise Error(f"a workbench takes a Module, not {type(module).__name__}; xb.parse and xb.load read HLO text")
+        check_module(module)
         self._store, self._changed = Store(), threading.Condition()
         options = {name: value for name, value in settings.items() if name in _RUN_OPTIONS}
         settings = {name: value for name, value in settings.items() if name not in options}

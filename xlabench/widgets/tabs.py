@@ -10,6 +10,7 @@ from xlabench import views
 from xlabench.analysis.why import why
 from xlabench.backends.timing import Profile
 from xlabench.core import Error, Literal, Shape
+from xlabench.core.errors import failure_text
 from xlabench.ir import Instruction
 from xlabench.views import units
 from xlabench.views.cost import cost_html
@@ -45,7 +46,7 @@ from xlabench.widgets.inputs import button, labelled, segments, text_box
 from xlabench.widgets.scene import Missing, Scene
 from xlabench.widgets.selection import kernel_of, search
 from xlabench.widgets.state import CHOICES
-from xlabench.widgets.tasks import Kind, Task, describe
+from xlabench.widgets.tasks import Kind, Task
 
 _GRAPH_NODES = 90
 _MAX_ARRAYS = 6
@@ -68,7 +69,7 @@ def _attempt(draw: Callable[[], Content]) -> Html:
     except Missing as missing:
         return _why_missing(missing)
     except Exception as error:
-        return problem("This cannot be drawn", describe(error))
+        return problem("This cannot be drawn", failure_text(error))
 
 
 def _toolbar(*content: Content) -> Html:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from xlabench.core import Error
+from xlabench.core.errors import failure_text
 from xlabench.widgets.interrupts import raise_in
 
 T = TypeVar("T")
@@ -50,10 +51,6 @@ class Outcome(NamedTuple):
     error: str | None = None
 
 
-def describe(error: BaseException) -> str:
-    return str(error) if isinstance(error, Error) else "".join(traceback.format_exception_only(error)).strip()
-
-
 class Store:
     """The latest outcomes of each kind of task. A failure is remembered too, as its message."""
 
@@ -77,7 +74,7 @@ class Store:
                 # On a worker, only `Interrupted` is an interrupt: anything else was raised by the task.
                 if isinstance(error, Interrupted if worker else KeyboardInterrupt):
                     raise
-                outcome = Outcome(error=describe(error))
+                outcome = Outcome(error=failure_text(error))
             with self._lock:
                 outcomes = self._outcomes[task.kind]
                 outcomes[task.key] = outcome

@@ -11,6 +11,7 @@ from typing import Any
 from IPython import get_ipython
 
 from xlabench.core import Error
+from xlabench.core.errors import failure_text
 from xlabench.core.layout import LayoutLike
 from xlabench.investigate import Finding
 from xlabench.ir import Module
@@ -22,7 +23,6 @@ from xlabench.widgets.scene import Missing
 from xlabench.widgets.session import Session, live_sessions
 from xlabench.widgets.state import FIELDS, State
 from xlabench.widgets.strip import FIGURES
-from xlabench.widgets.tasks import describe
 
 _QUICK_INSTRUCTIONS, _QUICK_FLOPS, _QUICK_SECONDS = 300, 2e9, 15
 
@@ -138,7 +138,7 @@ class Workbench(Panel):
             else:
                 self._edit(edits.EDITS[action], key, value)
         except Exception as error:
-            session.refuse(describe(error))
+            session.refuse(failure_text(error))
 
     def _send_trace(self) -> None:
         scene = self._session.scene()

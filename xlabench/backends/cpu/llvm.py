@@ -155,6 +155,22 @@ class Function:
         low, high = (self.by_parts(lanes, compute, *parts) for parts in halves)
         return self.shuffle(low, high, range(2 * half))
 
+    def transposed(self, square: Sequence[Val]) -> list[Val]:
+        """As many vectors as each has lanes, mirrored by exchanging ever larger blocks."""
+        rows, lanes = list(square), len(square)
+        for bit in (1 << n for n in range(lanes.bit_length() - 1)):
+            low = [lanes + j - bit if j & bit else j for j in range(lanes)]
+            high = [lanes + j if j & bit else j + bit for j in range(lanes)]
+            for i in range(lanes):
+                if not i & bit:
+                    x, y = rows[i], rows[i + bit]
+                    rows[i], rows[i + bit] = self.shuffle(x, y, low), self.shuffle(x, y, high)
+        return rows
+
+    def first_lanes(self, count: Val, lanes: int) -> Val:
+        """The mask of the lanes below a count."""
+        return self.compare("slt", const_vector(I32, range(lanes)), self.splat(self.cast("trunc", count, I32), lanes))
+
     def lane(self, value: Val, lane: Val | int) -> Val:
         return self.op(value.element, f"extractelement {value}, {_index(lane)}")
 
@@ -196,6 +212,10 @@ class Function:
             return
         name = f"llvm.masked.{'scatter' if pointer.lanes else 'store'}.{mangled(value.type)}.{mangled(pointer.type)}"
         self.call(VOID, name, value, pointer, const(I32, 1), mask or const(vector(I1, pointer.lanes), 1))
+
+    def prefetch(self, pointer: Val, *, writes: bool = False, level: int = 1) -> None:
+        """Into the first level of cache, or only a further one."""
+        self.call(VOID, "llvm.prefetch.p0", pointer, const(I32, writes), const(I32, 4 - level), const(I32, 1))
 
     def stack(self, byte_size: int) -> Val:
         """Memory that lasts for the call. Threads' stacks are small, so keep it to tens of kilobytes."""

@@ -14,8 +14,9 @@ from xlabench.backends.gpu.cuda.generate import Kernel, translation_unit
 from xlabench.backends.gpu.device import Gemm, Launch
 from xlabench.backends.gpu.planning import kernels_of, plan_module
 from xlabench.backends.units import bytes_text, seconds_text
-from xlabench.core import Displayable, Error
+from xlabench.core import Displayable
 from xlabench.ir import Instruction, Module, verify
+from xlabench.ir.module import check_module
 from xlabench.kernels import plan
 
 _ROWS_SHOWN = 12
@@ -113,8 +114,7 @@ class Report(Displayable):
 
 def estimate(module: Module, card: str = DEFAULT_CARD, *, tf32: bool = False) -> Report:
     """A module's CUDA kernels and their estimated times on a card such as "H100", with no GPU and no pass run."""
-    if not isinstance(module, Module):
-        raise Error(f"expected a Module, got {type(module).__name__}; xb.parse and xb.load make one")
+    check_module(module)
     chosen = find_card(card)
     verify(module)
     planned = plan_module(module)

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from xlabench.backends.executable import Executable, Sample
+from xlabench.backends.executable import Executable, Sample, by_instruction
 from xlabench.backends.gpu.commands import Run, Timer, Translator
 from xlabench.backends.gpu.cuda.generate import translation_unit
 from xlabench.backends.gpu.device import Device, Memory, Span
@@ -65,10 +65,7 @@ class GpuExecutable(Executable):
 
     @functools.cached_property
     def sources(self) -> Mapping[str, str]:
-        texts: dict[str, dict[str, None]] = {}
-        for launch, kernel in self._kernels.items():
-            texts.setdefault(launch.instruction.path, {})[kernel.source] = None
-        return {path: "\n".join(parts) for path, parts in texts.items()}
+        return by_instruction((launch.instruction, kernel.source) for launch, kernel in self._kernels.items())
 
     @property
     def source(self) -> str:

@@ -12,6 +12,7 @@ from xlabench.core import Array, Error, Literal, Shape, Value
 from xlabench.core.literal import conform
 from xlabench.core.nesting import nest
 from xlabench.core.physical import dense_array, dense_buffer
+from xlabench.kernels.plan.steps import dense_size
 from xlabench.kernels.plan.tasks import dense
 
 
@@ -21,10 +22,6 @@ def read_array(device: Device, span: Span, shape: Shape) -> Array:
 
 def write_array(device: Device, span: Span, shape: Shape, array: Array) -> None:
     device.upload(span, np.ascontiguousarray(dense_buffer(array, shape)).view(np.uint8))
-
-
-def _dense_size(shape: Shape) -> int:
-    return shape.size * shape.element_type.dtype.itemsize
 
 
 class DeviceLiteral(Literal):
@@ -46,7 +43,7 @@ class DeviceLiteral(Literal):
         if self._value is None:
             shapes = [dense(leaf) for _, leaf in self.shape.leaves()]
             with self.device.session():
-                spans = [Span(memory.address, _dense_size(leaf)) for memory, leaf in zip(self.memories, shapes)]
+                spans = [Span(memory.address, dense_size(leaf)) for memory, leaf in zip(self.memories, shapes)]
                 arrays = [read_array(self.device, *pair) for pair in zip(spans, shapes)]
             self._value = nest(self.shape, iter(arrays))
         return self._value
@@ -99,6 +96,6 @@ def to_device(device: Device, value: Any, shape: Shape) -> list[Memory]:
             return [value]
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
             value = np.from_dlpack(value)
-    array, memory = conform(value, shape), device.allocate(_dense_size(shape))
+    array, memory = conform(value, shape), device.allocate(dense_size(shape))
     write_array(device, memory.span, dense(shape), array)
     return [memory]

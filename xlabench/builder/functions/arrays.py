@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from xlabench.builder import operators
-from xlabench.builder.builder import Operand, ShapeLike, builder_of, emit, lifted
+from xlabench.builder.builder import Operand, ShapeLike, builder_of, emit, lifted, typed
 from xlabench.builder.location import mistake
 from xlabench.builder.tracer import Tracer
 from xlabench.core import Error, Layout
@@ -55,7 +55,7 @@ def slice_(x: Operand, starts: Sequence[int], limits: Sequence[int], strides: Se
 
 def concatenate(parts: Sequence[Operand], dimension: int = 0) -> Tracer:
     """Arrays one after another along a dimension."""
-    values = operators.typed_together(builder_of(*parts), list(parts))
+    values = typed(*parts)
     return emit("concatenate", *values, dimensions=[operators.axis_of(values[0], dimension) if values else dimension])
 
 
@@ -63,8 +63,7 @@ def pad(x: Operand, value: Operand, padding: Sequence[Sequence[int]]) -> Tracer:
     """`x` with (low, high) or (low, high, interior) copies of a value in each dimension. A negative edge crops."""
     if not all(isinstance(amounts, Sequence) and len(amounts) in (2, 3) for amounts in padding):
         raise mistake(f"pad needs (low, high) or (low, high, interior) for each dimension, got {padding}")
-    operands = operators.typed_together(builder_of(x, value), [x, value])
-    return emit("pad", *operands, padding=padding)
+    return emit("pad", *typed(x, value), padding=padding)
 
 
 def dynamic_slice(x: Operand, starts: Sequence[Operand], sizes: Sequence[int]) -> Tracer:

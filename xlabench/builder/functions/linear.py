@@ -3,16 +3,12 @@
 from collections.abc import Sequence
 
 from xlabench.builder import operators
-from xlabench.builder.builder import Operand, TypeLike, builder_of, emit
+from xlabench.builder.builder import Operand, TypeLike, builder_of, emit, typed
 from xlabench.builder.functions.windows import Padding, PerDimension, make_window
 from xlabench.builder.location import mistake
 from xlabench.builder.tracer import Tracer
 from xlabench.ops.attributes import CONV_DIMS
 from xlabench.ops.checks import listed
-
-
-def _typed(*operands: Operand) -> list[Tracer]:
-    return operators.typed_together(builder_of(*operands), operands)
 
 
 def dot(
@@ -33,7 +29,7 @@ def dot(
         return operators.matmul(builder_of(lhs, rhs), lhs, rhs, result_type=result_type)
     return emit(
         "dot",
-        *_typed(lhs, rhs),
+        *typed(lhs, rhs),
         lhs_contracting_dims=lhs_contracting_dims or (),
         rhs_contracting_dims=rhs_contracting_dims or (),
         lhs_batch_dims=lhs_batch_dims,
@@ -58,7 +54,7 @@ def ragged_dot(
     """A dot for each run of a left dimension. By default runs of the rows of [m,k] meet their own [g,k,n] matrix."""
     return emit(
         "ragged-dot",
-        *_typed(lhs, rhs),
+        *typed(lhs, rhs),
         group_sizes,
         lhs_contracting_dims=lhs_contracting_dims,
         rhs_contracting_dims=rhs_contracting_dims,
@@ -116,7 +112,7 @@ def convolution(
     `dim_labels` reads input_kernel->output, as in "b01f_01io->b01f" for NHWC. The default is "bf01_oi01->bf01", in
     any number of spatial dimensions. `padding` is "valid", "same", or (low, high) for each spatial dimension.
     """
-    x, kernel = _typed(x, kernel)
+    x, kernel = typed(x, kernel)
     spatial = "".join(map(str, range(x.ndim - 2)))
     labels = dim_labels or f"bf{spatial}_oi{spatial}->bf{spatial}"
     try:
@@ -155,7 +151,7 @@ def triangular_solve(
     """The x for which a x = b, or on the right side x a = b. `transpose_a` may be "TRANSPOSE" or "ADJOINT"."""
     return emit(
         "triangular-solve",
-        *_typed(a, b),
+        *typed(a, b),
         left_side=left_side,
         lower=lower,
         unit_diagonal=unit_diagonal,
@@ -179,7 +175,7 @@ def batch_norm_inference(
     epsilon: float = 1e-5,
 ) -> Tracer:
     """(x - mean) / sqrt(variance + epsilon) * scale + offset, with one entry of each vector for each feature."""
-    operands = _typed(x, scale, offset, mean, variance)
+    operands = typed(x, scale, offset, mean, variance)
     return emit("batch-norm-inference", *operands, epsilon=float(epsilon), feature_index=feature_index)
 
 
@@ -187,7 +183,7 @@ def batch_norm_training(
     x: Operand, scale: Operand, offset: Operand, *, feature_index: int, epsilon: float = 1e-5
 ) -> Tracer:
     """(`x` normalized by its own statistics, then scaled and offset; its mean; its variance)."""
-    return emit("batch-norm-training", *_typed(x, scale, offset), epsilon=float(epsilon), feature_index=feature_index)
+    return emit("batch-norm-training", *typed(x, scale, offset), epsilon=float(epsilon), feature_index=feature_index)
 
 
 def batch_norm_grad(
@@ -201,5 +197,5 @@ def batch_norm_grad(
     epsilon: float = 1e-5,
 ) -> Tracer:
     """The gradients of `batch_norm_training`'s (x, scale, offset)."""
-    operands = _typed(x, scale, mean, variance, grad_output)
+    operands = typed(x, scale, mean, variance, grad_output)
     return emit("batch-norm-grad", *operands, epsilon=float(epsilon), feature_index=feature_index)

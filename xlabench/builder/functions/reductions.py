@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from xlabench.builder import operators, statistics
-from xlabench.builder.builder import Operand, builder_of, emit, lifted
+from xlabench.builder.builder import Operand, builder_of, emit, lifted, typed
 from xlabench.builder.functions.windows import Padding, PerDimension, make_window
 from xlabench.builder.location import mistake
 from xlabench.builder.tracer import Tracer
@@ -82,7 +82,7 @@ def select_and_scatter(
 
     `select(chosen, next)` says whether to keep the element chosen so far.
     """
-    x, source, init = operators.typed_together(builder_of(x, source, init), [x, source, init])
+    x, source, init = typed(x, source, init)
     return emit(
         "select-and-scatter",
         x,

@@ -41,6 +41,11 @@ class Buffer:
     """Equal for buffers that are the same memory throughout."""
 
 
+def dense_size(shape: Shape) -> int:
+    """An array's bytes without padding or packing. A token takes one."""
+    return shape.size * shape.element_type.dtype.itemsize
+
+
 class View(NamedTuple):
     """A buffer read as a dense array."""
 
@@ -49,7 +54,7 @@ class View(NamedTuple):
 
     @property
     def size(self) -> int:
-        return self.shape.size * self.shape.element_type.dtype.itemsize
+        return dense_size(self.shape)
 
 
 @dataclass(eq=False, slots=True)

@@ -7,7 +7,8 @@ from xlabench.ops.numeric import pack, zeros
 from xlabench.ops.record import OPS, Site
 from xlabench.ops.sorting import top_k
 
-IDENTITY_TARGETS = (
+TOP_K_TARGETS = ("TopK", "__gpu$TopK")
+_IDENTITY_TARGETS = (
     "Sharding",
     "LayoutConstraint",
     "MoveToDevice",
@@ -23,7 +24,7 @@ IDENTITY_TARGETS = (
 )
 
 
-@target(*IDENTITY_TARGETS, check=lambda site: check_result(site.shape, one_or_tuple(site.operands)))
+@target(*_IDENTITY_TARGETS, check=lambda site: check_result(site.shape, one_or_tuple(site.operands)))
 def _identity(site: Site, *operands: Value) -> Value:
     return pack(operands)
 
@@ -41,6 +42,6 @@ def _check_top_k(site: Site) -> None:
     check_result(site.shape, OPS["topk"].result_shape(as_op))
 
 
-@target("TopK", "__gpu$TopK", check=_check_top_k)
+@target(*TOP_K_TARGETS, check=_check_top_k)
 def _top_k(site: Site, x: Array) -> Value:
     return top_k(x, site.shape.elements[0].dimensions[-1])

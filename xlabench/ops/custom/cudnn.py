@@ -11,7 +11,7 @@ import numpy as np
 from xlabench.core import Array, EvaluationError, Shape, ShapeError, Value
 from xlabench.ops import batch_norm
 from xlabench.ops.attributes import ConvDims
-from xlabench.ops.checks import listed, parts_of
+from xlabench.ops.checks import listed, others, parts_of
 from xlabench.ops.custom.call import backend_config, check_operand_count, check_result, target
 from xlabench.ops.movement import padded_size
 from xlabench.ops.numeric import widen, widen_together, working_dtype, zeros
@@ -44,7 +44,7 @@ class PlainConvolution(NamedTuple):
 
     attrs: dict[str, Any]
     regroup: int = 1
-    """Above 1 for a grouped backward-input call, whose filter must first go through `regroup_filter`."""
+    """Above 1 for a grouped backward-input call, whose filter needs `regrouping` first."""
     reverse: tuple[int, ...] = ()
     """Result dimensions to flip afterwards, for the filter gradient of a window with rhs_reversal."""
     scale: float = 1.0
@@ -87,7 +87,18 @@ def plain_convolution(site: Site) -> PlainConvolution:
     )
 
 
-def regroup_filter(kernel: Array, dims: ConvDims, groups: int) -> Array:
+def regrouping(shape: Shape, groups: int, source: int, target: int) -> tuple[Shape, tuple[int, ...], Shape]:
+    """The reshape, transpose and reshape that make the groups in one dimension the major part of another."""
+    sizes = list(shape.dimensions)
+    sizes[source] //= groups
+    apart = Shape.array(shape.element_type, [*sizes[:source], groups, *sizes[source:]])
+    order = others(apart.rank, [source])
+    order.insert(target, source)
+    sizes[target] *= groups
+    return apart, tuple(order), Shape.array(shape.element_type, sizes)
+
+
+def _regroup_filter(kernel: Array, dims: ConvDims, groups: int) -> Array:
     """A forward filter with its groups moved from the output features to the input features."""
     return np.concatenate(np.split(kernel, groups, dims.kernel_output), dims.kernel_input)
 
@@ -127,7 +138,7 @@ def _convolution_flops(site: Site) -> int:
 def _convolution(site: Site, lhs: Array, rhs: Array) -> Value:
     plain, result = plain_convolution(site), main_result(site)
     if plain.regroup > 1:
-        rhs = regroup_filter(rhs, site["dim_labels"], plain.regroup)
+        rhs = _regroup_filter(rhs, site["dim_labels"], plain.regroup)
     unrounded = Shape.array(working_dtype(result.element_type), result.dimensions)
     as_op = Site(site.operands, plain.attrs, unrounded, site.callees, site.evaluator)
     sums = np.flip(OPS["convolution"].evaluate(as_op, lhs, rhs), plain.reverse)

@@ -104,16 +104,10 @@ class _Rewriter:
         return self._call(node, cudnn.CONV_BACKWARD_FILTER, [source, gradient], **attrs)
 
     def _move_groups(self, node: Node, kernel: Node, groups: int, source: int, target: int) -> Node:
-        """Take the groups out of one dimension of a kernel, and make them the major part of another."""
-        editor, sizes, kind = self.editor, list(kernel.shape.dimensions), kernel.shape.element_type
-        sizes[source] //= groups
-        split = Shape.array(kind, [*sizes[:source], groups, *sizes[source:]])
-        order = [d for d in range(split.rank) if d != source]
-        order.insert(target, source)
-        sizes[target] *= groups
-        kernel = editor.add("reshape", [kernel], parents=[node], shape=split)
-        kernel = editor.add("transpose", [kernel], {"dimensions": tuple(order)}, parents=[node])
-        return editor.add("reshape", [kernel], parents=[node], shape=Shape.array(kind, sizes))
+        editor, (apart, order, merged) = self.editor, cudnn.regrouping(kernel.shape, groups, source, target)
+        kernel = editor.add("reshape", [kernel], parents=[node], shape=apart)
+        kernel = editor.add("transpose", [kernel], {"dimensions": order}, parents=[node])
+        return editor.add("reshape", [kernel], parents=[node], shape=merged)
 
     def _call(self, node: Node, target: str, operands: Sequence[Node], **changed: Any) -> Node:
         shape = Shape.tuple_of([node.shape, _SCRATCH])

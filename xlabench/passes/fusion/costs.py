@@ -7,6 +7,7 @@ from typing import NamedTuple
 from xlabench.core import Shape
 from xlabench.ir import Editor, Node
 from xlabench.ops import Trait
+from xlabench.ops.numeric import is_ordinary
 
 FREE = frozenset({"bitcast", "broadcast", "constant", "iota", "reshape", "slice"})
 """They only change which element is read, so every consumer gets its own copy."""
@@ -26,9 +27,7 @@ def weight(node: Node) -> int:
 
 
 def _is_plain(shape: Shape) -> bool:
-    type_ = shape.element_type
-    ordinary = type_.bits >= (16 if type_.is_float else 8) and not type_.is_complex
-    return ordinary and shape.size > 0 and (shape.layout is None or shape.layout.is_permutation)
+    return is_ordinary(shape.element_type) and shape.size > 0 and (shape.layout is None or shape.layout.is_permutation)
 
 
 def obstacle(editor: Editor, node: Node, extra: frozenset[str] = frozenset()) -> str | None:

@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from xlabench.ir import ModuleEditor
+from xlabench.ir import Editor, ModuleEditor
 from xlabench.passes.base import Pass
 from xlabench.passes.call_inliner import inline
 
@@ -15,6 +15,10 @@ class Defuser(Pass):
 
     def run(self, edit: ModuleEditor) -> None:
         for editor in edit.editors(having=("fusion",)):
-            for node in editor:
-                if node.opcode == "fusion" and not editor.has_control_edges(node):
-                    inline(editor, node, edit.bodies[node.attrs["calls"]])
+            defuse(editor)
+
+
+def defuse(editor: Editor) -> None:
+    for node in editor:
+        if node.opcode == "fusion" and not editor.has_control_edges(node):
+            inline(editor, node, editor.owner.bodies[node.attrs["calls"]])

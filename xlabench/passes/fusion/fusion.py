@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from xlabench.analysis.aliasing import CONTROL_FLOW
+from xlabench.analysis.schedule import sequential_bodies
 from xlabench.core import Shape
 from xlabench.ir import Body, Editor, ModuleEditor, Node
 from xlabench.ir.graph import Namer
@@ -9,7 +11,6 @@ from xlabench.passes.base import Pass
 from xlabench.passes.fusion.grouping import Group, Grouping
 from xlabench.passes.fusion.siblings import inputs_of, merge_siblings
 
-_RUN_WHOLE = ("while", "conditional", "call")
 _UNREMARKABLE = ("bitcast", "broadcast", "constant", "reshape")
 
 
@@ -30,13 +31,8 @@ class Fusion(Pass):
 
     def run(self, edit: ModuleEditor) -> None:
         module = edit.module
-        scheduled = {module.entry_name}
-        for name in reversed(module.reachable):
-            if name in scheduled:
-                scheduled.update(
-                    c for node in module.bodies[name].nodes if node.opcode in _RUN_WHOLE for c in node.callees
-                )
-        scalar = {c for b in module.bodies.values() for n in b.nodes if n.opcode not in _RUN_WHOLE for c in n.callees}
+        scheduled = {body.name for body in sequential_bodies(module)}
+        scalar = {c for b in module.bodies.values() for n in b.nodes if n.opcode not in CONTROL_FLOW for c in n.callees}
         for name in module.reachable:
             if name in scheduled and name not in scalar:
                 _rewrite(self.plan(edit.edit(name)))

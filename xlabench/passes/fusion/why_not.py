@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from xlabench.core import Displayable, Error
 from xlabench.ir import Instruction, Module, ModuleEditor
-from xlabench.passes.call_inliner import inline
+from xlabench.ir.module import check_module, fusion_around
+from xlabench.passes.fusion.defuser import defuse
 from xlabench.passes.fusion.fusion import Fusion
 
 
@@ -25,6 +26,7 @@ class WhyNotFused(Displayable):
 
 def why_not_fused(module: Module, a: str | Instruction, b: str | Instruction) -> WhyNotFused:
     """Why the value that one instruction passes to another goes through memory. Either may be a fusion, or in one."""
+    check_module(module)
     first, second = module[a], module[b]
     outer = _outermost(first), _outermost(second)
     if outer[0] == outer[1]:
@@ -41,10 +43,8 @@ def why_not_fused(module: Module, a: str | Instruction, b: str | Instruction) ->
 
 def _outermost(instruction: Instruction) -> Instruction:
     """The fusion that holds an instruction, or else the instruction."""
-    for body in reversed(list(instruction.module.bodies.values())):
-        for node in body.nodes:
-            if node.opcode == "fusion" and node.attrs["calls"] == instruction.body.name:
-                return _outermost(Instruction(instruction.module, body, node))
+    while fusion := fusion_around(instruction):
+        instruction = fusion
     return instruction
 
 
@@ -53,9 +53,7 @@ def _reason(module: Module, value: Instruction) -> tuple[str, bool]:
     editor = ModuleEditor(module, "fusion").edit(value.body.name)
     # A marker follows the value through inlining, and goes before the pass looks.
     marker = editor.add("tuple", [value.node], parents=[value.node])
-    for node in editor:
-        if node.opcode == "fusion" and not editor.has_control_edges(node):
-            inline(editor, node, module.bodies[node.attrs["calls"]])
+    defuse(editor)
     for node in editor:
         if node.opcode == "get-tuple-element" and (whole := editor[node.operands[0]]).opcode == "tuple":
             editor.replace(node, editor[whole.operands[node.attrs["index"]]])

@@ -1,5 +1,6 @@
 """The buffers through which computations take their arguments and give their results."""
 
+from xlabench.analysis.aliasing import CONTROL_FLOW
 from xlabench.core import Shape
 from xlabench.ir import Body, Module, Node
 from xlabench.passes.layout.network import Network, Tree
@@ -25,7 +26,7 @@ class Interfaces:
         for name in reversed(module.reachable):
             if name in self.weights and module.bodies[name].callees:
                 for node in module.bodies[name].nodes:
-                    if node.opcode in ("call", "while", "conditional"):
+                    if node.opcode in CONTROL_FLOW:
                         self._visit(node, self.weights[name])
 
     def parameter(self, body: Body, node: Node) -> Tree:

@@ -1,7 +1,8 @@
 """Minor-to-major orders, and how they carry across the ops that rearrange dimensions."""
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
 Order = tuple[int, ...]
 """An array's dimensions from the most minor to the most major."""
@@ -27,7 +28,7 @@ def reshaped(old: tuple[int, ...], new: tuple[int, ...], order: Order) -> Order 
     """The order in which a reshape's result is its operand's very bytes, if there is one."""
     if 0 in old:
         return major_first(range(len(new)))
-    runs = _runs(old, new)
+    runs = {sources[0]: (sources, targets) for sources, targets in matching_runs(old, new)}
     remaining = list(significant(old, order[::-1]))
     result: list[int] = []
     while remaining:
@@ -43,19 +44,14 @@ def reshaped(old: tuple[int, ...], new: tuple[int, ...], order: Order) -> Order 
     return major_first(result)
 
 
-def _runs(old: Sequence[int], new: Sequence[int]) -> dict[int, tuple[Order, Order]]:
-    """The shortest runs of dimensions that hold the same elements on both sides, by the first old one of each."""
+def matching_runs(old: Sequence[int], new: Sequence[int]) -> Iterator[tuple[Order, Order]]:
+    """The shortest runs of dimensions, bar those of size 1, that hold the same elements on both sides of a reshape."""
     sources, targets = (list(significant(sizes, range(len(sizes)))) for sizes in (old, new))
-    runs = {}
     while sources:
         left, right = [sources.pop(0)], [targets.pop(0)]
-        have, need = old[left[0]], new[right[0]]
-        while have != need:
-            if have < need:
+        while excess := math.prod(old[d] for d in left) - math.prod(new[d] for d in right):
+            if excess < 0:
                 left.append(sources.pop(0))
-                have *= old[left[-1]]
             else:
                 right.append(targets.pop(0))
-                need *= new[right[-1]]
-        runs[left[0]] = tuple(left), tuple(right)
-    return runs
+        yield tuple(left), tuple(right)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from xlabench.ops import OPS, Trait
+from xlabench.passes.layout.orders import matching_runs
 from xlabench.passes.rewrite import RuleList
 from xlabench.passes.term import Term
 
@@ -22,21 +23,6 @@ def inserted_units(x: Term) -> list[int] | None:
         elif size != 1:
             return None
     return kept if len(kept) == len(source) < len(x.dimensions) else None
-
-
-def _factor_groups(before: Sequence[int], after: Sequence[int]) -> list[tuple[list[int], list[int]]]:
-    """The runs of dimensions, bar those of size 1, that hold the same elements on both sides of a reshape."""
-    left, right = ([d for d, size in enumerate(sizes) if size != 1] for sizes in (before, after))
-    groups = []
-    while left:
-        ours, theirs = [left.pop(0)], [right.pop(0)]
-        while difference := math.prod(before[d] for d in ours) - math.prod(after[d] for d in theirs):
-            if difference < 0:
-                ours.append(left.pop(0))
-            else:
-                theirs.append(right.pop(0))
-        groups.append((ours, theirs))
-    return groups
 
 
 def _is_sorted(dimensions: Sequence[int]) -> bool:
@@ -64,7 +50,7 @@ def reshape_of_broadcast(x: Term) -> Term | None:
     if source.opcode != "broadcast" or not x.shape.size or not _is_sorted(source["dimensions"]):
         return None
     real: list[int] = []
-    for before, after in _factor_groups(source.dimensions, x.dimensions):
+    for before, after in matching_runs(source.dimensions, x.dimensions):
         kinds = {d in source["dimensions"] for d in before}
         if len(kinds) > 1:
             return None

@@ -1,10 +1,9 @@
 """How each element type is held in registers and in memory, and how one becomes another."""
 
-import numpy as np
-
 from xlabench.backends.cpu.host import Host
 from xlabench.backends.cpu.llvm import F32, F64, I1, I8, I16, I32, Function, Val, const
 from xlabench.core import ElementType
+from xlabench.core.physical import integer_range
 
 
 def register_type(type_: ElementType) -> str:
@@ -38,12 +37,12 @@ def convert(f: Function, host: Host, x: Val, source: ElementType, target: Elemen
 
 
 def _saturate(f: Function, x: Val, target: ElementType) -> Val:
-    limits = np.iinfo(target.dtype)
-    too_large = f.compare("oge", x, float(limits.max + 1))
-    inside = f.binary("and", f.compare("oge", x, float(limits.min)), f.compare("olt", x, float(limits.max + 1)))
+    low, high = integer_range(target)
+    too_large = f.compare("oge", x, float(high + 1))
+    inside = f.binary("and", f.compare("oge", x, float(low)), f.compare("olt", x, float(high + 1)))
     result = f.cast("fptosi" if target.is_signed else "fptoui", f.select(inside, x, 0), register_type(target))
-    result = f.select(f.compare("olt", x, float(limits.min)), const(result.type, limits.min), result)
-    return f.select(too_large, const(result.type, limits.max), result)
+    result = f.select(f.compare("olt", x, float(low)), const(result.type, low), result)
+    return f.select(too_large, const(result.type, high), result)
 
 
 def rounded_bits(f: Function, bits: Val, dropped: int) -> Val:

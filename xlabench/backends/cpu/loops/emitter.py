@@ -91,9 +91,7 @@ class Emitter:
                 scope = Scope(f.block, {var: loop.index}, var, lanes)
                 if masked:
                     left = f.intrinsic("smin", f.binary("sub", const(I64, var.size), loop.index), lanes)
-                    scope.mask = f.compare(
-                        "slt", const_vector(I32, range(lanes)), f.splat(f.cast("trunc", left, I32), lanes)
-                    )
+                    scope.mask = f.first_lanes(left, lanes)
                 with self.scope(scope):
                     loop.next = body(loop.values)
             carried = loop.values

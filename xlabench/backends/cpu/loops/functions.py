@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 from xlabench.backends.cpu.host import Host
 from xlabench.backends.cpu.llvm import F32, F64, I1, I16, I32, I64, Function, Val, const, mangled
+from xlabench.kernels.scalar import C_NAMES
 
 # (expm1(r) - r) / r^2 for |r| <= ln(2) / 2
 _EXP = (0.49999997, 0.16666543, 0.0416672, 0.00836658, 0.0013882507)
@@ -27,15 +28,6 @@ _LN2_HIGH = round(math.log(2) * 512) / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _HALF_PI_HIGH = math.floor(math.pi * 2**31) / 2**32
 _HALF_PI_LOW = math.pi / 2 - _HALF_PI_HIGH + math.cos(math.pi / 2)
-
-_C_NAMES = {
-    "cosine": "cos",
-    "exponential": "exp",
-    "exponential-minus-one": "expm1",
-    "log-plus-one": "log1p",
-    "power": "pow",
-    "sine": "sin",
-}
 
 
 class Functions:
@@ -69,7 +61,7 @@ class Functions:
 
         def call(scalars: Sequence[Val]) -> Val:
             wide = [f.cast("fpext", scalar, F64) for scalar in scalars]
-            return f.cast("fptrunc", f.call(F64, _C_NAMES.get(opcode, opcode), *wide), x.element)
+            return f.cast("fptrunc", f.call(F64, C_NAMES.get(opcode, opcode), *wide), x.element)
 
         if not x.lanes:
             return call(operands)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 
 from xlabench.backends.cpu.host import Host
-from xlabench.backends.cpu.llvm import I1, I8, I32, PTR, VOID, Function, Val, const, const_vector, vector
+from xlabench.backends.cpu.llvm import I1, I8, I32, PTR, Function, Val, const_vector, vector
 from xlabench.backends.cpu.loops.conversions import memory_type
 from xlabench.backends.cpu.loops.emitter import Emitter, Scope
 from xlabench.kernels.expr import Buffer, Expr
@@ -61,8 +61,7 @@ class MemoryEmitter(Emitter):
 
     def prefetch(self, buffer: Buffer, pointer: Val, distance: int) -> None:
         if buffer.size * buffer.type.byte_size >= _LARGER_THAN_CACHE:
-            ahead = self.f.address(I8, pointer, distance)
-            self.f.call(VOID, "llvm.prefetch.p0", ahead, const(I32, 0), const(I32, 2), const(I32, 1))
+            self.f.prefetch(self.f.address(I8, pointer, distance), level=2)
 
     def _look_ahead(self, buffer: Buffer, pointer: Val, scope: Scope) -> None:
         """The processor's own prefetcher stops at each page, and while a row's later loops run."""

@@ -2,23 +2,13 @@
 
 from collections.abc import Mapping
 
-from xlabench.backends.cpu.llvm import Function, Val, vector
+from xlabench.backends.cpu.llvm import Val, vector
 from xlabench.backends.cpu.loops.conversions import memory_type
 from xlabench.backends.cpu.loops.emitter import Scope
 from xlabench.backends.cpu.loops.memory import MemoryEmitter
 from xlabench.backends.cpu.loops.schedule import TILE
 from xlabench.kernels.expr import Expr
 from xlabench.kernels.index import Var
-
-
-def transposed(f: Function, rows: list[Val]) -> list[Val]:
-    """A square of vectors, by interleaving its two halves as often as a lane's number has bits."""
-    n = len(rows)
-    low = [lane // 2 + n * (lane % 2) for lane in range(n)]
-    high = [lane + n // 2 for lane in low]
-    for _ in range(n.bit_length() - 1):
-        rows = [f.shuffle(rows[i], rows[i + n // 2], picks) for i in range(n // 2) for picks in (low, high)]
-    return rows
 
 
 def stage_tile(
@@ -49,7 +39,7 @@ def stage_tile(
         for start in starts:  # The next block's.
             emitter.prefetch(buffer, f.address(element, base, start), TILE * stride * load.type.byte_size)
         target = slot(rows.index, columns.index)
-        for n, row in enumerate(transposed(f, square)):
+        for n, row in enumerate(f.transposed(square)):
             f.store(row, f.address(element, target, n * TILE))
 
     def read() -> Val:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from xlabench.backends.cpu.kernel import Routine
 from xlabench.backends.cpu.llvm import I64, PTR, Function, Unit, Val, const
 from xlabench.backends.cpu.matmul.contraction import Lanes
-from xlabench.backends.cpu.matmul.vectors import Vectors, entry, first_lanes, prefetch
+from xlabench.backends.cpu.matmul.vectors import Vectors, entry
 
 LOOKAHEAD = 8
 """How many rows past a tile's own it reads the offsets of, to fetch them early."""
@@ -64,7 +64,7 @@ def _along_columns(f: Function, tile: Tile, vectors: Vectors) -> list[Val]:
     a, rows, a_depth, b, _, b_depth, _, _, depth, columns, _ = f.parameters
     element, lanes = vectors.element, vectors.lanes
     starts = range(0, tile.vectors * lanes, lanes)
-    mask = first_lanes(f, f.binary("sub", columns, starts[-1]), lanes) if tile.masked else None
+    mask = f.first_lanes(f.binary("sub", columns, starts[-1]), lanes) if tile.masked else None
 
     def load_row(pointer: Val) -> list[Val]:
         return [f.load(vectors.type, f.address(element, pointer, j), mask if j == starts[-1] else None) for j in starts]
@@ -75,11 +75,11 @@ def _along_columns(f: Function, tile: Tile, vectors: Vectors) -> list[Val]:
         right = load_row(f.address(element, b, entry(f, b_depth, k.index)))
         if tile.lanes is Lanes.COLUMNS and len(k.values) >= _ROOM_TO_PREFETCH:
             coming = entry(f, f.address(I64, rows, tile.rows), f.binary("and", k.index, LOOKAHEAD - 1))
-            prefetch(f, f.address(element, a, f.binary("add", coming, a_offset)))
+            f.prefetch(f.address(element, a, f.binary("add", coming, a_offset)))
         if tile.streams:
             coming = f.address(element, b, entry(f, f.address(I64, b_depth, _COMING_TURNS), k.index))
             for j in starts[:: 64 // vectors.host.vector_bytes]:
-                prefetch(f, f.address(element, coming, j))
+                f.prefetch(f.address(element, coming, j))
         for pointer in (f.address(element, row, a_offset) for row in a_rows):
             is_vector = tile.lanes is Lanes.BOTH
             left = load_row(pointer) if is_vector else [f.splat(f.load(element, pointer), lanes)] * tile.vectors
@@ -106,7 +106,7 @@ def _along_depth(f: Function, tile: Tile, vectors: Vectors) -> list[Val]:
     whole = f.binary("and", depth, -lanes)
     with f.loop(0, whole, lanes, [const(vectors.type, 0)] * (tile.rows * tile.vectors)) as k:
         k.next = added(k.values, k.index, None)
-    totals = added(k.values, whole, first_lanes(f, f.binary("sub", depth, whole), lanes)) if tile.masked else k.values
+    totals = added(k.values, whole, f.first_lanes(f.binary("sub", depth, whole), lanes)) if tile.masked else k.values
     return [_sum_of_lanes(f, total) for total in totals]
 
 

@@ -5,7 +5,7 @@ import functools
 from xlabench.backends.cpu.kernel import Routine
 from xlabench.backends.cpu.llvm import I64, PTR, Function, Unit, Val
 from xlabench.backends.cpu.loops.conversions import convert, memory_type
-from xlabench.backends.cpu.matmul.vectors import Vectors, entry, first_lanes, prefetch, runs, transposed
+from xlabench.backends.cpu.matmul.vectors import Vectors, entry, runs
 from xlabench.core import ElementType
 
 _PACK = dict.fromkeys(("panel", "source", "row_offsets", "column_offsets"), PTR) | dict.fromkeys(
@@ -21,9 +21,9 @@ def pack(stored: ElementType, vectors: Vectors) -> Routine:
     element, lanes = vectors.element, vectors.lanes
     with runs(f, skipped, columns, run) as (first, last):
         whole = f.binary("add", first, f.binary("and", f.binary("sub", last, first), -lanes))
-        rest = first_lanes(f, f.binary("sub", last, whole), lanes)
+        rest = f.first_lanes(f.binary("sub", last, whole), lanes)
         # Lanes past the last column are cleared, because stale subnormal numbers would be slow.
-        written = first_lanes(f, f.binary("sub", stride, whole), lanes)
+        written = f.first_lanes(f.binary("sub", stride, whole), lanes)
         shift = f.binary("add", offset, f.binary("sub", entry(f, column_offsets, first), first))
         with f.loop(0, rows) as i:
             start = f.binary("add", entry(f, row_offsets, i.index), shift)
@@ -48,11 +48,11 @@ def pack_transposed(stored: ElementType, vectors: Vectors) -> Routine:
         runs(f, skipped, rows, run) as (first, last),
         f.loop(first, last, lanes) as i,
     ):
-        mask = first_lanes(f, f.binary("sub", last, i.index), lanes)
+        mask = f.first_lanes(f.binary("sub", last, i.index), lanes)
         start = f.binary("add", offset, entry(f, row_offsets, i.index))
         offsets = [f.binary("add", start, entry(f, f.address(I64, column_offsets, j.index), n)) for n in range(lanes)]
         target = f.address(element, panel, f.binary("add", f.binary("mul", i.index, stride), j.index))
-        for row in transposed(f, [vectors.load(f, stored, source, place, mask) for place in offsets]):
+        for row in f.transposed([vectors.load(f, stored, source, place, mask) for place in offsets]):
             f.store(row, target)
             target = f.address(element, target, stride)
     return Routine(f.name, str(unit))
@@ -74,7 +74,7 @@ def store(stored: ElementType, vectors: Vectors) -> Routine:
     _, result, sums, row_offsets, stride, rows, columns, offset, ahead = f.parameters
     element, lanes = vectors.element, vectors.lanes
     whole = f.binary("and", columns, -lanes)
-    rest = first_lanes(f, f.binary("sub", columns, whole), lanes)
+    rest = f.first_lanes(f.binary("sub", columns, whole), lanes)
     with f.loop(0, rows) as i:
         source = f.address(element, sums, f.binary("mul", i.index, stride))
         target = f.address(memory_type(stored), result, f.binary("add", offset, entry(f, row_offsets, i.index)))
@@ -82,7 +82,7 @@ def store(stored: ElementType, vectors: Vectors) -> Routine:
         def move(j: Val, mask: Val | None = None) -> None:
             value = convert(f, vectors.host, vectors.load(f, vectors.wide, source, j), vectors.wide, stored)
             f.store(value, place := f.address(value.element, target, j), mask)
-            prefetch(f, f.address(value.element, place, ahead), writes=True)
+            f.prefetch(f.address(value.element, place, ahead), writes=True)
 
         with f.loop(0, whole, lanes) as j:
             move(j.index)

@@ -13,7 +13,7 @@ from xlabench.backends.cpu.loops.conversions import memory_type
 from xlabench.backends.cpu.loops.emitter import Scope
 from xlabench.backends.cpu.loops.memory import MemoryEmitter
 from xlabench.backends.cpu.matmul.packing import FINISH
-from xlabench.backends.cpu.matmul.vectors import Vectors, entry, first_lanes, prefetch
+from xlabench.backends.cpu.matmul.vectors import Vectors, entry
 from xlabench.core import ElementType, Shape
 from xlabench.kernels.expr import Buffer, Expr, reachable
 from xlabench.kernels.index import Index, Var, unravel
@@ -164,12 +164,12 @@ def write_finish(unit: Unit, epilogue: Epilogue, vectors: Vectors) -> str:
         with emitter.scope(Scope(f.block, {outer: f.binary("udiv", first, inner.size)})):
             for low, high, masked in spans:
                 with f.loop(low, high, lanes) as j:
-                    mask = first_lanes(f, f.binary("sub", columns, j.index), lanes) if masked else None
+                    mask = f.first_lanes(f.binary("sub", columns, j.index), lanes) if masked else None
                     scope = Scope(f.block, {inner: f.binary("add", start, j.index)}, inner, lanes, mask)
                     scope.known[total] = vectors.load(f, vectors.wide, row, j.index)
                     with emitter.scope(scope):
                         emitter.store_all(stores)
                     coming = f.binary("add", f.binary("add", first, ahead), j.index)
                     for array, writes in streams.items():
-                        prefetch(f, f.address(memory_type(array.type), emitter.base(array), coming), writes)
+                        f.prefetch(f.address(memory_type(array.type), emitter.base(array), coming), writes=writes)
     return f.name

@@ -20,7 +20,7 @@ from xlabench.backends.cpu.runtime.pages import POOL, allocator, byte_strides
 from xlabench.backends.cpu.runtime.program import Place, Program
 from xlabench.backends.cpu.runtime.roofline import measure_roofline
 from xlabench.backends.cpu.runtime.threads import thread_pool
-from xlabench.backends.executable import Executable, Sample
+from xlabench.backends.executable import Executable, Sample, by_instruction
 from xlabench.backends.fallback import run_fallback
 from xlabench.backends.timing import Roofline
 from xlabench.core import Array, EvaluationError, Literal, Shape
@@ -91,10 +91,7 @@ class CpuExecutable(Executable):
 
     @cached_property
     def sources(self) -> Mapping[str, str]:
-        texts: dict[str, dict[str, None]] = {}
-        for instruction, text in self._llvm_modules():
-            texts.setdefault(instruction.path, {})[text] = None
-        return {path: "\n".join(parts) for path, parts in texts.items()}
+        return by_instruction(self._llvm_modules())
 
     @property
     def source(self) -> str:

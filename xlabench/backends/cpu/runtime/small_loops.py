@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from xlabench.backends.cpu.kernel import Kernel
 from xlabench.backends.cpu.llvm import I1, I8, I32, I64, PTR, VOID, Function, Unit, Val, const
-from xlabench.kernels.plan import Branch, Buffer, Copy, Launch, Loop, Plan, Step, View, walk
-from xlabench.kernels.plan.steps import blocks
+from xlabench.kernels.plan import Branch, Buffer, Copy, Launch, Loop, Plan, Step, walk
+from xlabench.kernels.plan.steps import blocks, dense_size
 
 SYMBOL = "small_loop"
 
@@ -162,7 +162,7 @@ class _Writer:
             f = self._f
             with f.at(f.entry):
                 address = f.load(PTR, f.address(PTR, f.parameters[0], len(self.buffers)))
-                size = View(buffer, buffer.shape).size
+                size = dense_size(buffer.shape)
                 if size <= _LARGEST_LOCAL:
                     self._homes[buffer.group] = address, size
                     home, address = address, f.stack(size + _VECTOR_BYTES)

@@ -12,15 +12,14 @@ from xlabench.kernels.values import Unsupported
 
 def plan(task: Task, host: Host, threads: int) -> Sort | None:
     root = task.root
-    is_top_k = root.opcode == "topk" or (root.opcode == "custom-call" and root.attrs["custom_call_target"] == "TopK")
-    if not (is_top_k or root.opcode == "sort") or root.operands != tuple(p.name for p in task.body.parameters):
+    if not task.is_sort or root.operands != tuple(p.name for p in task.body.parameters):
         return None
     try:
         lowering = Lowering(task)
         graph, types = lowering.graph, [shape.element_type for shape in task.inputs]
         arguments = lowering.arguments([type_ for type_ in types for _ in range(2)])
         order: list[Expr] | Expr
-        if is_top_k:
+        if root.opcode != "sort":
             key = total_order_key(graph, arguments[0]) if types[0].is_float else arguments[0]
             axis, order = task.inputs[0].rank - 1, key_words(graph, key, root.attrs.get("largest", True))
         else:

@@ -34,16 +34,10 @@ def plain_convolution(task: Task) -> Task:
 
     lhs, rhs = (task.body[name] for name in call.operands)
     if plain.regroup > 1:
-        # The groups leave the output features, and become the slower part of the input features.
-        dims, sizes, type_ = call.attrs["dim_labels"], list(rhs.shape.dimensions), rhs.shape.element_type
-        sizes[dims.kernel_output] //= plain.regroup
-        apart = [*sizes[: dims.kernel_output], plain.regroup, *sizes[dims.kernel_output :]]
-        order = [d for d in range(len(apart)) if d != dims.kernel_output]
-        order.insert(dims.kernel_input, dims.kernel_output)
-        rhs = add("reshape", Shape.array(type_, apart), rhs)
-        rhs = add("transpose", Shape.array(type_, [apart[d] for d in order]), rhs, dimensions=tuple(order))
-        sizes[dims.kernel_input] *= plain.regroup
-        rhs = add("reshape", Shape.array(type_, sizes), rhs)
+        dims = call.attrs["dim_labels"]
+        apart, order, merged = cudnn.regrouping(rhs.shape, plain.regroup, dims.kernel_output, dims.kernel_input)
+        turned = Shape.array(apart.element_type, [apart.dimensions[d] for d in order])
+        rhs = add("reshape", merged, add("transpose", turned, add("reshape", apart, rhs), dimensions=order))
     unrounded = result if plain.scale == 1 else result.with_type(working_type([result.element_type]))
     sums = add("reverse", unrounded, add("convolution", unrounded, lhs, rhs, **plain.attrs), dimensions=plain.reverse)
     if plain.scale != 1:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from xlabench.backends.gpu.cuda import cudnn, loops, reductions, scatters
 from xlabench.backends.gpu.cuda.function import Function
 from xlabench.backends.gpu.cuda.products import Product, on_cublas
-from xlabench.backends.gpu.cuda.sorting import Sort, is_sort
+from xlabench.backends.gpu.cuda.sorting import Sort
 from xlabench.backends.gpu.cuda.transposes import transposed
 from xlabench.backends.gpu.device import MAX_PARAMETERS, Gemm, Launch
 from xlabench.kernels.expr import Buffer
@@ -92,7 +92,7 @@ def generate(task: Task, tf32: bool = False) -> Kernel | None:
 
 def _steps(task: Task, tf32: bool) -> tuple[Program, Sequence[Function | Product]]:
     target = task.root.attrs.get("custom_call_target")
-    if is_sort(task):
+    if task.is_sort:
         sort = Sort(task)
         return sort.program, list(sort.functions())
     if target in cudnn.BATCH_NORM_TARGETS and task.inputs[0].size:

@@ -21,12 +21,7 @@ from xlabench.kernels.program import Store, trips
 from xlabench.kernels.scalar import total_order_key
 from xlabench.kernels.task import Task
 
-_TOP_K_TARGETS = ("TopK", "__gpu$TopK")
 _MAX_TILE = 2048
-
-
-def is_sort(task: Task) -> bool:
-    return task.root.opcode in ("sort", "topk") or task.root.attrs.get("custom_call_target") in _TOP_K_TARGETS
 
 
 class Sort:

@@ -7,19 +7,8 @@ import numpy as np
 
 from xlabench.core import ElementType
 from xlabench.kernels.expr import F32, F64, PRED, Expr
+from xlabench.kernels.scalar import C_NAMES
 
-_LIBM = {
-    "abs": "fabs",
-    "cosine": "cos",
-    "exponential": "exp",
-    "exponential-minus-one": "expm1",
-    "log-plus-one": "log1p",
-    "power": "pow",
-    "remainder": "fmod",
-    "round-nearest-afz": "round",
-    "round-nearest-even": "rint",
-    "sine": "sin",
-}
 _ON_FLOATS = {"add": "{} + {}", "subtract": "{} - {}", "multiply": "{} * {}", "divide": "{} / {}", "negate": "-{}"}
 _ON_BITS = {"and": "{} & {}", "or": "{} | {}", "xor": "{} ^ {}", "not": "~{}"}
 _ON_ANY = {"maximum": "maximum", "minimum": "minimum", "sign": "sign", "logistic": "logistic", "is-finite": "is_finite"}
@@ -83,7 +72,7 @@ def operation(expr: Expr, args: Sequence[str]) -> str:
     elif op in _ON_ANY:
         function = _ON_ANY[op]
     else:
-        function = _LIBM.get(op, op) + "f" * (type_ is F32) if type_.is_float else _ON_INTEGERS[op]
+        function = C_NAMES.get(op, op) + "f" * (type_ is F32) if type_.is_float else _ON_INTEGERS[op]
     return f"{function}({', '.join(args)})"
 
 
