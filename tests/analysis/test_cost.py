@@ -33,6 +33,7 @@ def test_the_trip_count_is_what_the_evaluator_runs(step, direction, stop):
 
 def test_a_counter_that_wraps_or_runs_away_has_no_trip_count():
     assert trips(counted(0, 2, 127, "LT", "s8")) is None
+    assert (trips(counted(0, 2, 7, "LT", "s4")), trips(counted(0, 2, 6, "LT", "s4"))) == (None, 3)
     assert trips(counted(0, 1, 255, "LE", "u8")) is None
     assert trips(counted(0, -1, 5, "LT")) is None
 

@@ -170,3 +170,9 @@ def test_a_literal_has_figures():
     assert sum(bar.get_height() for bar in views.plot(array, "histogram").axes[0].patches) == array.size
     with pytest.raises(xb.Error, match="heatmap, histogram"):
         views.plot(array, "roofline")
+
+
+def test_a_heatmap_figure_names_its_marks():
+    figure = views.plot(np.array([[0, np.nan, 1], [-np.inf, 2, 3]]))
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["NaN", "-∞"]
+    assert [line.get_xydata().tolist() for line in figure.axes[0].lines] == [[[1, 0]], [[0, 1]]]

@@ -37,9 +37,6 @@ class Scanner:
     def at_end(self) -> bool:
         return self.position >= len(self.text)
 
-    def sees(self, word: str | tuple[str, ...]) -> bool:
-        return self.text.startswith(word, self.position)
-
     def take(self, word: str) -> bool:
         if seen := self.text.startswith(word, self.position):
             self.move_to(self.position + len(word))

@@ -11,9 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
 from xlabench.core.integers import ceil_div
-from xlabench.views import colors
 from xlabench.views.chart import Box, Chart, Dot, Line
 from xlabench.views.heatmap import Facet
+
+_NOT_FINITE = (("NaN", "X", np.isnan), ("+∞", "^", np.isposinf), ("-∞", "v", np.isneginf))
 
 
 class NotebookFigure(Figure):
@@ -39,9 +40,10 @@ def chart_figure(chart: Chart) -> Figure:
     for drawn, axis, set_limits in ((axes.xaxis, chart.x, axes.set_xlim), (axes.yaxis, chart.y, axes.set_ylim)):
         ticks = axis.ticks()
         drawn.set_ticks([value for value, _ in ticks], [plain(label) for _, label in ticks])
-        drawn.set_label_text(plain(axis.label))
         if axis.low != axis.high:
             set_limits(axis.low, axis.high)
+    axes.set_xlabel(plain(chart.x.label))
+    axes.set_title(plain(chart.y.label), loc="left", size="medium")  # Upright, it could be taller than the plot.
     axes.spines[["top", "right"]].set_visible(False)
     if chart.legend:
         keys = [Patch(facecolor=(key.color, 0.5), hatch="///" * key.hatched) for key in chart.legend]
@@ -77,12 +79,17 @@ def heatmap_figure(facets: Sequence[Facet], low: float, high: float) -> Figure:
     rows = ceil_div(len(facets), columns)
     figure = NotebookFigure(figsize=(max(6, 2.2 * columns), max(3.5, 2.2 * rows)), layout="constrained")
     palette = "PuOr_r" if low < 0 < high else "cividis"
+    keys = {}
     for number, (label, values, (down, across)) in enumerate(facets, 1):
         axes = figure.add_subplot(rows, columns, number, title=label)
         extent = -0.5, values.shape[1] * across - 0.5, values.shape[0] * down - 0.5, -0.5
         image = axes.imshow(values, palette, vmin=low, vmax=high, extent=extent, aspect="auto")
-        for marker, found in (("x", np.isnan), ("^", np.isposinf), ("v", np.isneginf)):
+        for name, marker, found in _NOT_FINITE:
             y, x = np.nonzero(found(values))
-            axes.plot((x + 0.5) * across - 0.5, (y + 0.5) * down - 0.5, marker, color=colors.RED)
+            if len(x):
+                places = (x + 0.5) * across - 0.5, (y + 0.5) * down - 0.5
+                (keys[name],) = axes.plot(*places, marker, color="black", markeredgecolor="white", markersize=9)
     figure.colorbar(image, ax=figure.axes, extend="both")
+    if keys:
+        figure.legend(keys.values(), keys, loc="outside lower center", ncols=len(keys), frameon=False)
     return figure

@@ -37,11 +37,7 @@ def _bars(rows: Sequence[tuple[str, Timing, Box]], label: str, width: int, legen
             marks.append(Line(ends))
     longest = max((timing.quartiles[1] for _, timing, _ in rows), default=0) or 1e-6
     names = Axis("", len(rows) - 0.5, -0.5, names=[name for name, _, _ in rows])
-    return Chart(Axis(label, 0, 1.05 * longest, _tick), names, marks, legend, width, 44 + 18 * len(rows))
-
-
-def _tick(seconds: float) -> str:
-    return seconds_text(seconds) if seconds else "0"
+    return Chart(Axis(label, 0, 1.05 * longest, seconds_text), names, marks, legend, width, 44 + 18 * len(rows))
 
 
 def kernels_chart(profile: Profile, selected: str | None = None, width: int = 720, time: str = "time") -> Chart:

@@ -109,6 +109,7 @@ def test_top_k(host):
         type_, rows, length = rng.choice(TYPES), list(rng.choice([1, 5], seed % 3)), rng.choice([*LENGTHS, 5000])
         k = min(rng.choice([0, 1, 3, 8, 40, 300]), length)
         result = ", ".join(shape_text(each, [*rows, k], rng) for each in (type_, "s32"))
-        calls = [f"topk(p0), k={k}", f"topk(p0), k={k}, largest=false", 'custom-call(p0), custom_call_target="TopK"']
+        calls = [f"topk(p0), k={k}", f"topk(p0), k={k}, largest=false"]
+        calls += [f'custom-call(p0), custom_call_target="{target}"' for target in ("TopK", "__gpu$TopK")]
         module = module_of([shape_text(type_, [*rows, length], rng)], f"t = ({result}) {rng.choice(calls)}")
         check(sorting, module, values(module, rng), host)

@@ -18,7 +18,6 @@ class Resources(NamedTuple):
     registers: int
     shared_bytes: int
     spill_bytes: int
-    stack_bytes: int
 
 
 class Binary(NamedTuple):
@@ -75,6 +74,6 @@ def _resources(log: str) -> dict[str, Resources]:
         found = re.search(rf"(\d+) {unit}", text)
         return int(found[1]) if found else 0
 
-    units = ("registers", "bytes smem", "bytes spill stores", "bytes stack frame")
+    units = ("registers", "bytes smem", "bytes spill stores")
     parts = re.split(r"Compiling entry function '(\w+)'", log)[1:]
     return {name: Resources(*(number(unit, text) for unit in units)) for name, text in zip(parts[::2], parts[1::2])}
