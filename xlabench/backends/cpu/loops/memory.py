@@ -72,6 +72,13 @@ class MemoryEmitter(Emitter):
     def _holds(self, buffer: Buffer, offset: Index) -> Val:
         return self.f.compare("ult", self.index(offset), min(buffer.size, offset.high + 1))
 
+    def _nearby(self, buffer: Buffer, offset: Index, lanes: int) -> Val:
+        """Where a vector starts, unless it is far outside: even with no lane on, an unmapped page is slow."""
+        f, first = self.f, self.first_lane(offset)
+        if max(-offset.low, offset.high - buffer.size) > _NEAR:
+            first = f.select(f.compare("ult", f.binary("add", first, lanes), buffer.size + lanes), first, 0)
+        return f.address(memory_type(buffer.type), self.base(buffer), first)
+
     def _load(self, buffer: Buffer, offset: Index) -> Val:
         f, element, base = self.f, memory_type(buffer.type), self.base(buffer)
         checked = offset.low < 0 or offset.high >= buffer.size
@@ -88,10 +95,7 @@ class MemoryEmitter(Emitter):
             return f.load(vector(element, lanes), f.address(element, base, offsets), mask)
         if stride == 1:
             mask = self._holds(buffer, offset) if checked else scope.mask
-            first = self.first_lane(offset)
-            if max(-offset.low, offset.high - buffer.size) > _NEAR:  # Even with no lane on, an unmapped page is slow.
-                first = f.select(f.compare("ult", f.binary("add", first, lanes), buffer.size + lanes), first, 0)
-            pointer = f.address(element, base, first)
+            pointer = self._nearby(buffer, offset, lanes)
             self._look_ahead(buffer, pointer, scope)
             return f.load(vector(element, lanes), pointer, mask)
         span = lanes << (abs(stride) - 1).bit_length()
@@ -102,9 +106,8 @@ class MemoryEmitter(Emitter):
             and offset.low - spill * (stride < 0) >= 0
             and offset.high + spill * (stride > 0) < buffer.size
         )
-        wide = f.load(
-            vector(element, span), f.address(element, base, first), None if safe else self.inside(buffer, first, span)
-        )
+        mask = None if safe else self.inside(buffer, first, span)
+        wide = f.load(vector(element, span), self._nearby(buffer, offset - start, span), mask)
         return f.shuffle(wide, None, [start + lane * stride for lane in range(lanes)])
 
     def store_all(self, stores: Sequence[Store]) -> None:
