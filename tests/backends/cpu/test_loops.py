@@ -101,6 +101,20 @@ def test_colliding_scatter_updates_all_arrive():
     check(xb.parse(text), compare=assert_identical)
 
 
+@pytest.mark.parametrize("host", HOSTS, ids=lambda host: host.cpu)
+@pytest.mark.parametrize("width", [1, 3, 40])
+@pytest.mark.parametrize("rows", [[16], [-1], [15], [0, 16, 2**31 - 1, -1, 15, -(2**31), 0]], ids=str)
+def test_a_scatter_touches_nothing_outside_its_target(rows, width, host):
+    @xb.computation(f"s32[16,{width}]", f"s32[{len(rows)}]", f"s32[{len(rows)},{width}]")
+    def module(x, at, updates):
+        dimensions = {"update_window_dims": [1], "inserted_window_dims": [0], "scatter_dims_to_operand_dims": [0]}
+        return hlo.scatter(x, at, updates, lambda a, b: a + b, index_vector_dim=1, **dimensions)
+
+    x, _, updates = random_arguments(module)
+    arguments = x, np.int32(rows), updates
+    assert_identical(run_guarded(module, *arguments, host=host, fence=True), xb.evaluate(module, *arguments))
+
+
 def test_a_fusion_deeper_than_the_python_stack():
     chain = "\n".join(f"x{n + 1} = s32[5] add(x{n}, x0)" for n in range(1500))
     module = xb.parse(f"""

@@ -14,6 +14,7 @@ from xlabench.kernels.program import trips
 from xlabench.kernels.scalar import FUNCTIONS
 
 _SHORTEST_ORDERED_VECTOR = 32
+_CLAMP = 3
 
 
 def weight(expr: Expr) -> int:
@@ -40,7 +41,9 @@ class Costs:
         return math.prod([ceil_div(var.size, self.width) if var == vector else var.size for var in free])
 
     def access(self, offset: Index, vector: Var | None, *, tiled: bool = False) -> float:
-        stride = offset.stride(vector) if vector else 0
+        if vector is None:  # An index from data is clamped anew for each element.
+            return trips(offset.free) * (1 + _CLAMP * len(offset.values()))
+        stride = offset.stride(vector)
         if stride is not None and abs(stride) <= MAX_SHUFFLED_STRIDE:
             return self.steps(offset.free, vector) * (1 if stride in (0, 1) else 2 * abs(stride))
         return self.steps(offset.free, vector) * 6 if tiled else trips(offset.free) * 2.5

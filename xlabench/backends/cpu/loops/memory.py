@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from xlabench.backends.cpu.host import Host
 from xlabench.backends.cpu.llvm import I1, I8, I32, PTR, Function, Val, const_vector, vector
@@ -23,6 +24,7 @@ class MemoryEmitter(Emitter):
         """`buffers` gives the pointer in each of the kernel's slots."""
         super().__init__(function, host, roots)
         self._buffers = buffers
+        self._inside: set[tuple[Buffer, Index]] = set()
         self.prefetch_distance = _PAGE
         """In bytes."""
         self.staged: dict[Expr, Callable[[], Val]] = {}
@@ -81,7 +83,7 @@ class MemoryEmitter(Emitter):
 
     def _load(self, buffer: Buffer, offset: Index) -> Val:
         f, element, base = self.f, memory_type(buffer.type), self.base(buffer)
-        checked = offset.low < 0 or offset.high >= buffer.size
+        checked = (offset.low < 0 or offset.high >= buffer.size) and (buffer, offset) not in self._inside
         scope = self.vector_scope(offset.free)
         if scope is None or scope.vector is None:
             at = self.first_lane(offset)
@@ -112,11 +114,26 @@ class MemoryEmitter(Emitter):
 
     def store_all(self, stores: Sequence[Store]) -> None:
         """Every value is computed before any is stored, since an output may be an input's buffer."""
+        if guard := self._shared_guard(stores):
+            inner = self.scopes[-1]
+            self._inside = {(store.buffer, store.offset) for store in stores}
+            with self.f.when(guard), self.scope(replace(inner, block=self.f.block, known=dict(inner.known))):
+                self.store_all([store._replace(guard=None) for store in stores])
+            self._inside = set()
+            return
         for store in stores:
             for expr in store.inputs:
                 self.value(expr)
         for store in stores:
             self._store(store)
+
+    def _shared_guard(self, stores: Sequence[Store]) -> Val | None:
+        """A scatter's one test, if a branch on it can enclose the reads of its target, which then need no check."""
+        guard = stores[0].guard if stores else None
+        if guard is None or any(store.guard is not guard for store in stores):
+            return None
+        is_hoisted = self.scopes[-1].variables.keys().isdisjoint(stores[0].variables)
+        return None if is_hoisted or self.value(guard).lanes else self.value(guard)
 
     def _store(self, store: Store) -> None:
         f, element, base = self.f, memory_type(store.buffer.type), self.base(store.buffer)
