@@ -38,4 +38,4 @@ def test_each_shows_itself_and_opens_in_the_workbench(words, tmp_path):
 
 def test_plots():
     assert xb.views.plot(xb.precision(standardize)).axes[0].get_yscale() == "log"
-    assert xb.views.plot(FINDINGS["★ best"](None), "memory").axes[0].get_ylabel() == "peak memory"
+    assert xb.views.plot(FINDINGS["★ best"](None), "memory").axes[0].get_title("left") == "peak memory"
