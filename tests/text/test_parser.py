@@ -224,3 +224,20 @@ def test_mutated_text_parses_or_raises_an_error_of_ours(which, seed, inserts):
         except xb.Error:
             continue
         assert str(xb.parse(printed, verify=check)) == printed
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        (r"caf\303\251", "café"),
+        (r"\x41\x7\0a\12", "A\a\0a\n"),
+        (r"a\tb\n", "a\tb\n"),
+        (r"\'\"\\n", "'\"\\n"),
+        (r"\377", "\udcff"),
+        (r"C:\data\xy\8", r"C:\data\xy\8"),
+    ],
+)
+def test_a_string_keeps_every_byte(written, value):
+    module = xb.parse(f'ROOT c = f32[] custom-call(), custom_call_target="{written}"')
+    for each in (module, xb.parse(str(module))):
+        assert each.entry.root.node.attrs["custom_call_target"] == value

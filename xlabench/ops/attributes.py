@@ -153,12 +153,12 @@ def _show_conv_dims(dims: ConvDims) -> str:
     return f"{labels('bf', *dims[:3])}_{labels('io', *dims[3:6])}->{labels('bf', *dims[6:])}"
 
 
-_ESCAPE = re.compile(rb"\\(?:([0-3][0-7]{2}|[0-7]{1,2})|x([0-9a-fA-F]{1,2})|(.))", re.DOTALL)
+_ESCAPE = re.compile(rb"\\(?:([0-3][0-7]{2}|[0-7]{1,2})|x([0-9a-fA-F]{1,2})|([abfnrtv?'\"\\]))")
 _CONTROLS = bytes.maketrans(b"abfnrtv", b"\a\b\f\n\r\t\v")
 
 
 def unescaped(string: str, errors: str = "replace") -> str:
-    """XLA escapes strings as C does, with each byte outside ASCII in octal."""
+    """XLA escapes strings as C does, with each byte outside ASCII in octal. Any other backslash stays."""
 
     def byte(escape: re.Match[bytes]) -> bytes:
         octal, hexadecimal, letter = escape.groups()
