@@ -57,13 +57,12 @@ def _takes_a_module(function):
     return str(next(iter(inspect.signature(function).parameters.values())).annotation) in ("Module", str(xb.Module))
 
 
-_EXECUTABLE = xb.compile(xb.parse("x = f32[] parameter(0)"), "evaluator")
-
-
 @pytest.mark.parametrize(
-    ("given", "message"), [("text", "got str; make one with xb.parse"), (_EXECUTABLE, "; pass its .module")]
+    ("make", "message"),
+    [(str, "got str; make one with xb.parse"), (lambda module: xb.compile(module, "evaluator"), "; pass its .module")],
 )
-def test_whatever_takes_a_module_refuses_anything_else(given, message):
+def test_whatever_takes_a_module_refuses_anything_else(make, message):
+    given = make(xb.parse("x = f32[] parameter(0)"))
     functions = [each for name in xb.__all__ if _takes_a_module(each := getattr(xb, name))]
     assert xb.why_not_fused in functions and xb.first_nan in functions
     for function in functions:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from xlabench.core.integers import ceil_div
 from xlabench.core.physical import integer_range
 from xlabench.ir import Body, Node
 
@@ -32,7 +33,7 @@ def trip_count(loop: Node, caller: Body, bodies: Mapping[str, Body]) -> int | No
     step, sign = step if update.opcode == "add" else -step, 1 if direction[0] == "L" else -1
     if step * sign <= 0:
         return None
-    count = max(0, -((start - stop - sign * (direction[1] == "E")) // step))
+    count = max(0, ceil_div(stop - start + sign * (direction[1] == "E"), step))
     low, high = integer_range(update.shape.element_type)
     return count if low <= start + count * step <= high else None
 

@@ -7,11 +7,11 @@ starts with everything wide, where each instruction's harm shows on its own, and
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from xlabench.core import ElementType, Literal
+from xlabench.core.integers import ceil_div
 from xlabench.investigate.finding import (
     Finding,
     Opening,
@@ -119,7 +119,7 @@ def _eliminate(paths: Sequence[str], measure: Measure, tolerance: float) -> list
     """Each round measures what narrowing each group would cost, and narrows up to half of them."""
     kept, widest = list(paths), len(paths)
     while kept:
-        everything, size = frozenset(kept), min(widest, math.ceil(len(kept) / _MOST_GROUPS))
+        everything, size = frozenset(kept), min(widest, ceil_div(len(kept), _MOST_GROUPS))
         groups = [kept[start : start + size] for start in range(0, len(kept), size)]
         groups.sort(key=lambda group: measure(everything.difference(group)))
         count = len(groups) // 2 if len(groups) > _ONE_BY_ONE else 1

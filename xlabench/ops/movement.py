@@ -161,7 +161,7 @@ def pad_array(x: Array, fill: Array, padding: tuple[PadDim, ...]) -> Array:
     source, target = [], []
     for size, total, (low, _, interior) in zip(x.shape, result.shape, padding):
         step = interior + 1
-        first, limit = max(0, -(low // step)), min(size, -((low - total) // step))
+        first, limit = max(0, ceil_div(-low, step)), min(size, ceil_div(total - low, step))
         if first >= limit:
             return result
         source.append(slice(first, limit))

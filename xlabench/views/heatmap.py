@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xlabench.core import Array
+from xlabench.core.integers import ceil_div
 from xlabench.views import colors, units
 from xlabench.views.chart_svg import rectangle, svg, text
 from xlabench.views.markup import Html, join, note, swatch, tag
@@ -46,7 +47,7 @@ def facets(array: Array) -> tuple[list[Facet], int]:
 
 
 def _sample(label: str, plane: Array, most: tuple[int, int]) -> Facet:
-    down, across = (math.ceil(size / limit) for size, limit in zip(plane.shape, most))
+    down, across = (ceil_div(size, limit) for size, limit in zip(plane.shape, most))
     values = as_real(plane[::down, ::across])
     for row in range(len(values)):
         band = plane[row * down : (row + 1) * down]

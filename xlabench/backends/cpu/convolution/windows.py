@@ -7,6 +7,7 @@ import itertools
 import math
 from typing import NamedTuple
 
+from xlabench.core.integers import ceil_div
 from xlabench.ops.attributes import WindowDim
 
 
@@ -46,12 +47,12 @@ def inside(span: Span, size: int, most: int) -> list[Span] | None:
         if len(parts) == most:
             return None
         start = span.first + done * span.output_step
-        low = min(max(-(start // span.tap_step), 0), taps)
+        low = min(max(ceil_div(-start, span.tap_step), 0), taps)
         high = min(max((size - 1 - start) // span.tap_step + 1, low), taps)
         # The part ends where one more tap enters the input, or one leaves it.
         ends = [len(span.outputs) - done]
         if low:
-            ends.append(-((start + (low - 1) * span.tap_step) // span.output_step))
+            ends.append(ceil_div(-start - (low - 1) * span.tap_step, span.output_step))
         if high > low:
             ends.append((size - 1 - start - (high - 1) * span.tap_step) // span.output_step + 1)
         length, first = min(ends), start + low * span.tap_step

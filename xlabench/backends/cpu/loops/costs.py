@@ -14,7 +14,7 @@ from xlabench.kernels.program import trips
 from xlabench.kernels.scalar import FUNCTIONS
 
 _SHORTEST_ORDERED_VECTOR = 32
-_CLAMP = 3
+_CLAMP_COST = 3
 
 
 def weight(expr: Expr) -> int:
@@ -42,7 +42,7 @@ class Costs:
 
     def access(self, offset: Index, vector: Var | None, *, tiled: bool = False) -> float:
         if vector is None:  # An index from data is clamped anew for each element.
-            return trips(offset.free) * (1 + _CLAMP * len(offset.values()))
+            return trips(offset.free) * (1 + _CLAMP_COST * len(offset.values()))
         stride = offset.stride(vector)
         if stride is not None and abs(stride) <= MAX_SHUFFLED_STRIDE:
             return self.steps(offset.free, vector) * (1 if stride in (0, 1) else 2 * abs(stride))
