@@ -130,3 +130,21 @@ def test_malformed_instruction(text, cause):
 
 def test_a_new_elementwise_op_needs_only_its_record_its_element_rule_and_its_function():
     subprocess.run([sys.executable, "-m", "tests.ops.new_op"], cwd=Path(__file__).parents[2], check=True)
+
+
+@pytest.mark.parametrize("example", [e for e in EXAMPLES if OPS[e.opcode].indexing], ids=str)
+def test_indexing_says_which_elements_a_result_reads(example):
+    """All else in the operands may change, and the last element of the result stays."""
+    module, arguments = example.module(), [np.asarray(each) for each in example.arguments()]
+    body, op = module.entry_body, OPS[example.opcode]
+    site = body.site(body[body.root], module.bodies)
+    indexing, before = op.indexing(site), xb.evaluate(module, *arguments).leaves()
+    last = [size - 1 for size in before[0].shape]
+    others = []
+    for number, argument in enumerate(arguments):
+        assert indexing.at(number, before[0].shape + indexing.reduced) == argument.shape
+        read = indexing.at(number, last + [slice(None)] * len(indexing.reduced))
+        others.append(np.zeros_like(argument))
+        others[-1][read] = argument[read]
+    for a, b in zip(before, xb.evaluate(module, *others).leaves()):
+        assert a[tuple(last)].tobytes() == b[tuple(last)].tobytes()

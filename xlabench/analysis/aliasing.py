@@ -83,7 +83,7 @@ def overwritable_parameters(kernel: Body) -> frozenset[int]:
 
 def update_count(node: Node) -> int:
     """How many of its first operands an instruction gives back with a part changed."""
-    return node.op.updated_operands(len(node.operands)) if node.op else 0
+    return len(node.op.updates(node.operands)) if node.op else 0
 
 
 def updated_parameters(kernel: Body) -> tuple[int, ...]:

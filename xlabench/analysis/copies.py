@@ -161,7 +161,7 @@ def _updated(instruction: Instruction) -> list[Instruction]:
         return list(instruction.operands)
     if not (op := inner.node.op) or not op.has(Trait.UPDATES):
         return []
-    targets = list(inner.operands[: op.updated_operands(len(inner.operands))])
+    targets = [target for target, _ in op.updates(inner.operands)]
     if inner == instruction:
         return targets
     origins = (nearest([each], lambda x: x.operands if x.opcode == "bitcast" else ())[-1] for each in targets)

@@ -23,7 +23,7 @@ from xlabench.ops import (  # noqa: F401
 # isort: split
 from xlabench.ops import asynchronous  # noqa: F401  (It wraps all of the others, so it comes last.)
 from xlabench.ops.options import RunOptions
-from xlabench.ops.record import OPS, Callee, Op, Runtime, Site, find_op, opcodes_with
+from xlabench.ops.record import OPS, Callee, Indexing, Op, Runtime, Site, find_op, opcodes_with
 from xlabench.ops.traits import Trait
 
-__all__ = ["OPS", "Callee", "Op", "RunOptions", "Runtime", "Site", "Trait", "find_op", "opcodes_with"]
+__all__ = ["OPS", "Callee", "Indexing", "Op", "RunOptions", "Runtime", "Site", "Trait", "find_op", "opcodes_with"]

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from xlabench.core import EvaluationError, Shape, ShapeError, Value
 from xlabench.ops.attributes import CALLEE, Attribute
-from xlabench.ops.checks import check_call, listed, one_or_tuple
+from xlabench.ops.checks import listed, one_or_tuple
 from xlabench.ops.numeric import pack, zeros
-from xlabench.ops.record import ASYNC_FORMS, OPS, Op, Site, op
+from xlabench.ops.record import ASYNC_FORMS, OPS, Op, Site, register
 from xlabench.ops.traits import Trait
 
 # A start must keep its one done, so no pass may merge or drop either.
@@ -65,7 +65,7 @@ def _finisher(opcode: str, summary: str, index: int = 1) -> Op:
             raise EvaluationError(f"its start has () in the place of the result; write {listed([site.shape])} there")
         return state[index]
 
-    return Op(opcode, summary, 1, infer, rule, {}, _PAIRED)
+    return Op(opcode, summary, 1, infer, rule, {}, _PAIRED | Trait.CONTINUES)
 
 
 def _either(usual: Op, other: Op, is_other: Callable[[Site], bool]) -> Op:
@@ -87,103 +87,78 @@ def _forwarder(opcode: str, summary: str, check: Callable[[Shape], object] = _st
         check(site.operands[0])
         return site.operands[0]
 
-    return Op(opcode, summary, 1, infer, lambda site, state: state, {}, _PAIRED)
+    return Op(opcode, summary, 1, infer, lambda site, state: state, {}, _PAIRED | Trait.CONTINUES)
 
 
 def _register(record: Op, example: str) -> None:
-    OPS[record.opcode] = replace(record, examples=(example.format(record.opcode),))
+    register(replace(record, examples=[example]))
 
 
 _U32, _S32 = Shape.array("u32"), Shape.array("s32")
 _STATE = "((f32[], f32[]), f32[], s32[])"
 
-_WRAPPED = Op(
-    "computation",
-    "",
-    None,
-    lambda site: check_call(site.callee("calls"), site.operands),
-    lambda site, *operands: site.runtime.call(site["calls"], *operands),
-    {"calls": Attribute(CALLEE, "The computation to run.")},
-)
-_register(
-    _starter("async-start", _WRAPPED, always_tuple=True, context=(_S32,)), _STATE + " {}(f32[], f32[]), calls=add_f32"
-)
-_register(_forwarder("async-update", "The state of an asynchronous op, passed on."), f"{_STATE} {{}}({_STATE})")
-_register(_finisher("async-done", "The result of an asynchronous op."), f"f32[] {{}}({_STATE})")
+_WRAPPED = replace(OPS["fusion"], opcode="computation", attributes={"calls": Attribute(CALLEE, "The computation.")})
+_START = _starter("async-start", _WRAPPED, always_tuple=True, context=(_S32,))
+_register(_START, f"{_STATE} async-start(f32[], f32[]), calls=add_f32")
+_register(_forwarder("async-update", "The state of an asynchronous op, passed on."), f"{_STATE} async-update({_STATE})")
+_register(_finisher("async-done", "The result of an asynchronous op."), f"f32[] async-done({_STATE})")
 
 # An all-gather's state is (operands, result), and an all-reduce's only its result. XLA also writes each the other way.
-_GATHER, _REDUCE = (
-    _starter(f"{name}-start", OPS[name], always_tuple=False, context=()) for name in ("all-gather", "all-reduce")
-)
+_GATHER = _starter("all-gather-start", OPS["all-gather"], always_tuple=False, context=())
+_REDUCE = _starter("all-reduce-start", OPS["all-reduce"], always_tuple=False, context=())
+_BARE_REDUCE = replace(OPS["all-reduce"], opcode=_REDUCE.opcode, summary=_REDUCE.summary, traits=_REDUCE.traits)
 _GATHERED = _finisher("all-gather-done", "The result of an all-gather-start.")
 _REDUCED = _forwarder("all-reduce-done", "The result of an all-reduce-start.", lambda shape: None)
+
+
+def _gives_state(site: Site) -> bool:
+    return _holds_operands(site.shape, site.operands) or (len(site.operands) == 1 and site.shape.is_tuple)
+
+
+def _takes_state(site: Site) -> bool:
+    return site.operands[0].is_tuple and not site.shape.compatible(site.operands[0], ignore_precision=True)
+
+
 _register(
     _either(_GATHER, OPS["all-gather"], lambda site: site.shape.is_array),
-    "(f32[2], f32[2]) {}(f32[2]), dimensions={{0}}",
-)
-_register(_either(_GATHERED, _REDUCED, lambda site: site.operands[0].is_array), "f32[2] {}((f32[2], f32[2]))")
-_register(
-    _either(
-        replace(OPS["all-reduce"], opcode=_REDUCE.opcode, summary=_REDUCE.summary, traits=_REDUCE.traits),
-        _REDUCE,
-        lambda site: (
-            _holds_operands(site.shape, site.operands) or (len(site.operands), site.shape.is_tuple) == (1, True)
-        ),
-    ),
-    "f32[2] {}(f32[2]), to_apply=add_f32",
+    "(f32[2], f32[2]) all-gather-start(f32[2]), dimensions={0}",
 )
 _register(
-    _either(
-        _REDUCED,
-        _GATHERED,
-        lambda site: not site.shape.compatible(site.operands[0], ignore_precision=True) and site.operands[0].is_tuple,
-    ),
-    "f32[2] {}(f32[2])",
+    _either(_GATHERED, _REDUCED, lambda site: site.operands[0].is_array), "f32[2] all-gather-done((f32[2], f32[2]))"
 )
+_register(_either(_BARE_REDUCE, _REDUCE, _gives_state), "f32[2] all-reduce-start(f32[2]), to_apply=add_f32")
+_register(_either(_REDUCED, _GATHERED, _takes_state), "f32[2] all-reduce-done(f32[2])")
 _register(
     _starter("collective-permute-start", OPS["collective-permute"], always_tuple=False, context=(_U32, _U32)),
-    "(f32[2], f32[2], u32[], u32[]) {}(f32[2]), source_target_pairs={{{{0,0}}}}",
+    "(f32[2], f32[2], u32[], u32[]) collective-permute-start(f32[2]), source_target_pairs={{0,0}}",
 )
 _register(
     _finisher("collective-permute-done", "The result of a collective-permute-start."),
-    "f32[2] {}((f32[2], f32[2], u32[], u32[]))",
-)
-_register(
-    _either(
-        _finisher("copy-done", "The result of a copy-start.", 0),
-        _GATHERED,
-        lambda s: _holds_operands(s.operands[0], [s.shape]),
-    ),
-    "f32[2] {}((f32[2], f32[2], u32[]))",
+    "f32[2] collective-permute-done((f32[2], f32[2], u32[], u32[]))",
 )
 
-
-@op(
+# A copy's state has the result first, unless it is written as that of any other op.
+_COPY = Op(
     "copy-start",
+    "Starts an asynchronous copy, and gives (copy, operand, context).",
     1,
     lambda site: Shape.tuple_of([*site.operands * 2, _U32]),
+    lambda site, x: (x, x, zeros(_U32)),
     traits=_PAIRED,
-    examples=["(f32[2], f32[2], u32[]) copy-start(f32[2])"],
 )
-def _copy_start(site: Site, x: Value) -> Value:
-    """Starts an asynchronous copy, and gives (copy, operand, context)."""
-    return x, x, zeros(_U32)
-
-
-OPS["copy-start"] = _either(
-    OPS["copy-start"],
-    _starter("copy-start", OPS["copy"], always_tuple=True, context=()),
-    lambda site: _holds_operands(site.shape, site.operands),
+_COPY_AS_ANY = _starter("copy-start", OPS["copy"], always_tuple=True, context=())
+_COPIED = _finisher("copy-done", "The result of a copy-start.", 0)
+_register(
+    _either(_COPY, _COPY_AS_ANY, lambda site: _holds_operands(site.shape, site.operands)),
+    "(f32[2], f32[2], u32[]) copy-start(f32[2])",
+)
+_register(
+    _either(_COPIED, _GATHERED, lambda site: _holds_operands(site.operands[0], [site.shape])),
+    "f32[2] copy-done((f32[2], f32[2], u32[]))",
 )
 
-for _inner in OPS.values():
-    _name = _inner.opcode
-    if (
-        _inner.arity != 0
-        and f"{_name}-done" not in OPS
-        and not _inner.has(Trait.ASYNCHRONOUS)
-        and not _name.endswith("-done")
-    ):
+for _name, _inner in OPS.items():
+    if _inner.arity != 0 and f"{_name}-done" not in OPS and not _inner.has(Trait.ASYNCHRONOUS | Trait.CONTINUES):
         ASYNC_FORMS[f"{_name}-start"] = _starter(f"{_name}-start", _inner, always_tuple=True, context=(_S32,))
         ASYNC_FORMS[f"{_name}-update"] = replace(OPS["async-update"], opcode=f"{_name}-update")
         ASYNC_FORMS[f"{_name}-done"] = replace(OPS["async-done"], opcode=f"{_name}-done")

@@ -10,7 +10,7 @@ import numpy as np
 from xlabench.core import Array, ElementType
 from xlabench.ops import arithmetic
 from xlabench.ops.numeric import bits_of, convert, unpack, widen_together
-from xlabench.ops.record import Callee, Site
+from xlabench.ops.record import Callee, Site, inverse
 
 Combine = Callable[[Sequence[Array], Sequence[Array]], list[Array]]
 """Takes the values so far and the next ones, one array of each for every operand of a variadic op."""
@@ -115,7 +115,7 @@ def reduce_axes(ufunc: np.ufunc, x: Array, axes: Sequence[int]) -> Array:
     for start, stop in reversed(runs):
         before, after = x.shape[:start], x.shape[stop:]
         x = _reduce_middle(ufunc, x.reshape(math.prod(before), -1, math.prod(after))).reshape(before + after)
-    return x.transpose(sorted(range(len(kept)), key=kept.__getitem__))
+    return x.transpose(inverse(kept))
 
 
 def _reduce_middle(ufunc: np.ufunc, x: Array) -> Array:

@@ -11,7 +11,7 @@ from xlabench.ops.attributes import CONV_DIMS, INT, INTS, WINDOW, Attribute, Con
 from xlabench.ops.checks import arrays, check_dimensions, common_type, listed, others
 from xlabench.ops.movement import pad_array
 from xlabench.ops.numeric import convert, widen, working_dtype
-from xlabench.ops.record import Site, op
+from xlabench.ops.record import Indexing, Site, inverse, op
 from xlabench.ops.traits import Trait
 from xlabench.ops.windows import window_count, window_padding, window_span
 
@@ -83,6 +83,16 @@ def dot_shape(site: Site) -> Shape:
     return Shape.array(_result_type(site), lhs[0] + lhs[1] + rhs[1])
 
 
+def _dot_indexing(site: Site) -> Indexing:
+    (batch, rows, depth), (rhs_batch, columns, rhs_depth) = dot_dimensions(site, 0), dot_dimensions(site, 1)
+    first_column, rank = len(batch + rows), len(batch + rows + columns)
+    summed = range(rank, rank + len(depth))
+    lhs = dict(zip(batch + rows + depth, [*range(first_column), *summed]))
+    rhs = dict(zip(rhs_batch + columns + rhs_depth, [*range(len(batch)), *range(first_column, rank), *summed]))
+    sizes = tuple(site.operands[0].dimensions[d] for d in depth)
+    return Indexing([[loops[d] for d in sorted(loops)] for loops in (lhs, rhs)], sizes)
+
+
 def dot_flops(site: Site) -> int:
     return 2 * site.shape.size * math.prod(site.operands[0].dimensions[d] for d in site["lhs_contracting_dims"])
 
@@ -112,6 +122,7 @@ DOT_ATTRIBUTES = {
     attributes=DOT_ATTRIBUTES,
     traits=Trait.CONTRACTION | Trait.CHANGES_TYPE,
     flops=dot_flops,
+    indexing=_dot_indexing,
     examples=[
         "f32[3,5] dot(f32[3,4], f32[4,5]), lhs_contracting_dims={1}, rhs_contracting_dims={0}",
         "s32[2,3,5] dot(s8[4,2,3], s8[2,5,4]), lhs_batch_dims={1}, lhs_contracting_dims={0}, rhs_batch_dims={0}, "
@@ -218,4 +229,4 @@ def _convolution(site: Site, lhs: Array, rhs: Array) -> Array:
             piece = (*outer, slice(start, start + step))
             sums = _matmul(site, patches[:, *piece].reshape(groups, -1, kernel.shape[1]), kernel)
             result[piece] = sums.swapaxes(0, 1).reshape(result[piece].shape)
-    return convert(result.reshape(sizes).transpose(np.argsort(order)), site.shape.element_type)
+    return convert(result.reshape(sizes).transpose(inverse(order)), site.shape.element_type)

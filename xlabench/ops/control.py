@@ -20,7 +20,7 @@ from xlabench.ops.checks import (
     single_dimension,
 )
 from xlabench.ops.numeric import convert, pack, unpack
-from xlabench.ops.record import Site, op
+from xlabench.ops.record import Site, op, same_index
 from xlabench.ops.traits import Trait
 
 
@@ -148,6 +148,7 @@ def _map_shape(site: Site) -> Shape:
     },
     traits=Trait.ZIPS | Trait.APPLIES_SCALARS,
     flops=lambda site: site.shape.size,
+    indexing=same_index,
     examples=["f32[2,3] map(f32[2,3], f32[2,3]), dimensions={0,1}, to_apply=add_f32"],
 )
 def _map(site: Site, *operands: Array) -> Value:

@@ -11,13 +11,14 @@ from xlabench.ops import arithmetic
 from xlabench.ops.attributes import Attribute, choice
 from xlabench.ops.checks import arrays, check_same_dimensions, common_type, listed
 from xlabench.ops.numeric import choose, convert, total_order_key, widen, widen_together
-from xlabench.ops.record import Site, op
+from xlabench.ops.record import Op, Site, op, register
 from xlabench.ops.traits import Trait
 
 # The first letters of the element types that an op accepts.
 FLOAT, INEXACT, INTEGER, BITS, REAL, NUMBER, ANY = "fb", "fbc", "su", "sup", "sufb", "sufbc", "psufbc"
 MONOID, COSTLY = Trait.COMMUTATIVE | Trait.ASSOCIATIVE, Trait.TRANSCENDENTAL
-EXTREMUM = MONOID | Trait.PICKS_OPERAND
+EXTREMUM, DIVISION = MONOID | Trait.PICKS_OPERAND, Trait.DIVIDES | Trait.SINGULAR_AT_ZERO
+TOTAL, SINGULAR = COSTLY | Trait.DEFINED_EVERYWHERE, COSTLY | Trait.SINGULAR_AT_ZERO
 
 
 def one_per_element(site: Site) -> int:
@@ -62,11 +63,8 @@ def elementwise(
 
     sample = ElementType.F32 if "f" in accepts else ElementType.S32
     example = f"{gives(sample) if gives else sample}[5] {opcode}({', '.join([f'{sample}[5]'] * arity)})"
-    traits |= Trait.ELEMENTWISE
-    steps = max(arity - 1, 1)
-    op(opcode, arity, infer, summary=summary, traits=traits, flops=lambda s: steps * s.shape.size, examples=[example])(
-        rule
-    )
+    traits, steps = traits | Trait.ELEMENTWISE, max(arity - 1, 1)
+    register(Op(opcode, summary, arity, infer, rule, {}, traits, lambda site: steps * site.shape.size, [example]))
 
 
 def _complex_of(parts: ElementType) -> ElementType:
@@ -92,30 +90,30 @@ elementwise("ceil", 1, FLOAT, np.ceil, "The nearest integer that is not smaller.
 elementwise("round-nearest-afz", 1, FLOAT, arithmetic.round_half_away, "The nearest integer; ties go away from zero.")
 elementwise("round-nearest-even", 1, FLOAT, np.rint, "The nearest integer; ties go to the even one.")
 
-elementwise("exponential", 1, INEXACT, np.exp, "e to the power of x.", COSTLY)
-elementwise("exponential-minus-one", 1, INEXACT, arithmetic.expm1, "exp(x) - 1, accurate near 0.", COSTLY)
-elementwise("exp2", 1, INEXACT, np.exp2, "2 to the power of x.", COSTLY)
-elementwise("log2", 1, INEXACT, np.log2, "The logarithm to base 2.", COSTLY)
-elementwise("log", 1, INEXACT, np.log, "The natural logarithm.", COSTLY)
+elementwise("exponential", 1, INEXACT, np.exp, "e to the power of x.", TOTAL)
+elementwise("exponential-minus-one", 1, INEXACT, arithmetic.expm1, "exp(x) - 1, accurate near 0.", TOTAL)
+elementwise("exp2", 1, INEXACT, np.exp2, "2 to the power of x.", TOTAL)
+elementwise("log2", 1, INEXACT, np.log2, "The logarithm to base 2.", SINGULAR)
+elementwise("log", 1, INEXACT, np.log, "The natural logarithm.", SINGULAR)
 elementwise("log-plus-one", 1, INEXACT, arithmetic.log1p, "log(1 + x), accurate near 0.", COSTLY)
-elementwise("logistic", 1, INEXACT, arithmetic.logistic, "1 / (1 + exp(-x)).", COSTLY)
-elementwise("erf", 1, FLOAT, arithmetic.erf, "The error function.", COSTLY)
-elementwise("sqrt", 1, INEXACT, np.sqrt, "The square root.", COSTLY)
-elementwise("rsqrt", 1, INEXACT, arithmetic.rsqrt, "The reciprocal of the square root.", COSTLY)
+elementwise("logistic", 1, INEXACT, arithmetic.logistic, "1 / (1 + exp(-x)).", TOTAL)
+elementwise("erf", 1, FLOAT, arithmetic.erf, "The error function.", TOTAL)
+elementwise("sqrt", 1, INEXACT, np.sqrt, "The square root.", SINGULAR)
+elementwise("rsqrt", 1, INEXACT, arithmetic.rsqrt, "The reciprocal of the square root.", SINGULAR)
 elementwise("cbrt", 1, INEXACT, arithmetic.cbrt, "The cube root.", COSTLY)
-elementwise("sine", 1, INEXACT, np.sin, "The sine.", COSTLY)
-elementwise("cosine", 1, INEXACT, np.cos, "The cosine.", COSTLY)
+elementwise("sine", 1, INEXACT, np.sin, "The sine.", TOTAL)
+elementwise("cosine", 1, INEXACT, np.cos, "The cosine.", TOTAL)
 elementwise("tan", 1, INEXACT, np.tan, "The tangent.", COSTLY)
 elementwise("asin", 1, INEXACT, np.arcsin, "The inverse sine.", COSTLY)
 elementwise("acos", 1, INEXACT, np.arccos, "The inverse cosine.", COSTLY)
 elementwise("sinh", 1, INEXACT, np.sinh, "The hyperbolic sine.", COSTLY)
 elementwise("cosh", 1, INEXACT, np.cosh, "The hyperbolic cosine.", COSTLY)
-elementwise("tanh", 1, INEXACT, np.tanh, "The hyperbolic tangent.", COSTLY)
+elementwise("tanh", 1, INEXACT, np.tanh, "The hyperbolic tangent.", TOTAL)
 elementwise("asinh", 1, INEXACT, np.arcsinh, "The inverse hyperbolic sine.", COSTLY)
 elementwise("acosh", 1, INEXACT, np.arccosh, "The inverse hyperbolic cosine.", COSTLY)
 elementwise("atanh", 1, INEXACT, np.arctanh, "The inverse hyperbolic tangent.", COSTLY)
 elementwise("atan2", 2, INEXACT, arithmetic.atan2, "The angle of the point (x, y), given y and then x.", COSTLY)
-elementwise("power", 2, NUMBER, arithmetic.power, "x to the power of y. Integers truncate.", COSTLY)
+elementwise("power", 2, NUMBER, arithmetic.power, "x to the power of y. Integers truncate.", SINGULAR)
 
 elementwise("add", 2, ANY, np.add, "The sum.", MONOID)
 elementwise(
@@ -124,16 +122,9 @@ elementwise(
 elementwise("subtract", 2, NUMBER, np.subtract, "The difference.")
 elementwise("multiply", 2, ANY, np.multiply, "The product.", MONOID)
 elementwise("fma", 3, FLOAT, arithmetic.fused_multiply_add, "x * y + z, rounded once.")
+elementwise("divide", 2, NUMBER, arithmetic.divide, "The quotient. Integers truncate, and x / 0 is all ones.", DIVISION)
 elementwise(
-    "divide", 2, NUMBER, arithmetic.divide, "The quotient. Integers truncate, and x / 0 is all ones.", Trait.DIVIDES
-)
-elementwise(
-    "remainder",
-    2,
-    REAL,
-    arithmetic.remainder,
-    "The remainder, with the sign of x. An integer x % 0 is x.",
-    Trait.DIVIDES,
+    "remainder", 2, REAL, arithmetic.remainder, "The remainder, with the sign of x. An integer x % 0 is x.", DIVISION
 )
 elementwise("maximum", 2, ANY, arithmetic.maximum, "The larger operand. NaN propagates, and +0 is above -0.", EXTREMUM)
 elementwise("minimum", 2, ANY, arithmetic.minimum, "The smaller operand. NaN propagates, and -0 is below +0.", EXTREMUM)

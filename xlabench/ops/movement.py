@@ -7,7 +7,7 @@ from xlabench.core.integers import ceil_div
 from xlabench.ops.attributes import INTS, PADDING, SLICE, Attribute, PadDim
 from xlabench.ops.checks import arrays, check_dimensions, common_type, listed, single_dimension, stated_array
 from xlabench.ops.numeric import box, convert
-from xlabench.ops.record import Site, op
+from xlabench.ops.record import Indexing, Site, inverse, op, same_index
 from xlabench.ops.traits import Trait
 
 _VIEW = Trait.MOVES_DATA | Trait.VIEW
@@ -18,6 +18,7 @@ _VIEW = Trait.MOVES_DATA | Trait.VIEW
     1,
     lambda site: site.operands[0],
     traits=_VIEW | Trait.ANY_SIZE,
+    indexing=same_index,
     examples=["f32[2,3]{0,1} copy(f32[2,3]{1,0})"],
 )
 def _copy(site: Site, x: Value) -> Value:
@@ -59,12 +60,13 @@ def _broadcast_shape(site: Site) -> Shape:
     _broadcast_shape,
     attributes={"dimensions": Attribute(INTS, "The result dimension that each operand dimension becomes.")},
     traits=_VIEW | Trait.GENERATED | Trait.FREE_WHEN_FUSED,
+    indexing=lambda site: Indexing([site["dimensions"]]),
     examples=["f32[2,3] broadcast(f32[3]), dimensions={1}"],
 )
 def _broadcast(site: Site, x: Array) -> Array:
     """The operand repeated along new dimensions."""
     sizes, dimensions = site.shape.dimensions, site["dimensions"]
-    ordered = x.transpose(sorted(range(x.ndim), key=dimensions.__getitem__)) if x.ndim > 1 else x
+    ordered = x.transpose(inverse(dimensions)) if x.ndim > 1 else x
     return np.broadcast_to(ordered.reshape([n if d in dimensions else 1 for d, n in enumerate(sizes)]), sizes)
 
 
@@ -94,6 +96,7 @@ def _transpose_shape(site: Site) -> Shape:
     _transpose_shape,
     attributes={"dimensions": Attribute(INTS, "The operand dimension that each result dimension comes from.")},
     traits=_VIEW,
+    indexing=lambda site: Indexing([inverse(site["dimensions"])]),
     examples=["f32[3,2] transpose(f32[2,3]), dimensions={1,0}"],
 )
 def _transpose(site: Site, x: Array) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from xlabench.ops.attributes import CALLEE, CALLEES, INLINE, REQUIRED, STRING, A
 from xlabench.ops.misspellings import intended_opcode
 from xlabench.ops.options import RunOptions
 from xlabench.ops.traits import Trait
+
+T = TypeVar("T")
 
 
 class Callee(Protocol):
@@ -100,6 +102,29 @@ NumpyRule = Callable[..., Value]
 """Takes the site, then one value for each operand, which it must not change."""
 
 
+class Indexing(NamedTuple):
+    """An op as a nest of loops, as an einsum writes it: one for each dimension of its result, then those it reduces."""
+
+    operands: Sequence[Sequence[int]]
+    """The loop that indexes each dimension of each operand."""
+    reduced: tuple[int, ...] = ()
+    """The sizes of the loops that it reduces."""
+
+    def at(self, operand: int, by_loop: Sequence[T]) -> tuple[T, ...]:
+        """From something for each loop, such as its index, the same for each dimension of an operand."""
+        return tuple([by_loop[loop] for loop in self.operands[operand]])
+
+
+def same_index(site: Site) -> Indexing:
+    """Only a bitcast-convert to a wider type has an operand with a dimension more."""
+    return Indexing([range(shape.rank) for shape in site.operands], site.operands[0].dimensions[site.shape.rank :])
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    """The place of each dimension in a permutation."""
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
 def no_flops(site: Site) -> int:
     return 0
 
@@ -116,7 +141,7 @@ class Op:
     attributes: Mapping[str, Attribute] = field(default_factory=dict)
     traits: Trait = Trait.NONE
     flops: Callable[[Site], int] = no_flops
-    examples: tuple[str, ...] = ()
+    examples: Sequence[str] = ()
     """Right-hand sides with shapes in place of operands, such as `f32[3] add(f32[3], f32[3])`.
 
     `s32[]=2` is an operand that must have that value. A callee is named for what it does and its type,
@@ -124,20 +149,29 @@ class Op:
     """
     data_operands: slice = field(default_factory=lambda: slice(1))
     """The operands whose elements an op that `MOVES_DATA` moves. The others say where from or where to."""
+    indexing: Callable[[Site], Indexing] | None = None
+    """For an op that indexes each dimension of its operands by one loop, as it is. An elementwise op need not say."""
     callee_attributes: tuple[str, ...] = field(init=False)
 
     def __post_init__(self) -> None:
         names = tuple(name for name, attribute in self.attributes.items() if attribute.codec in (CALLEE, CALLEES))
         object.__setattr__(self, "callee_attributes", names)
+        if self.has(Trait.ELEMENTWISE):
+            object.__setattr__(self, "indexing", same_index)
 
     def has(self, trait: Trait) -> bool:
         return bool(self.traits._value_ & trait._value_)
 
-    def updated_operands(self, operand_count: int) -> int:
-        """How many of its first operands it gives back with a part changed. A scatter has an update for each."""
+    def updates(self, operands: Sequence[T]) -> list[tuple[T, T]]:
+        """Each operand that it gives back with a part changed, with that part. They are its first ones."""
         if not self.has(Trait.UPDATES):
-            return 0
-        return operand_count // 2 if self.has(Trait.SCATTERS) else 1
+            return []
+        parts = operands[len(operands) // 2 + 1 :] if self.has(Trait.SCATTERS) else operands[1:2]
+        return list(zip(operands, parts))
+
+    def forwarded(self, attrs: Mapping[str, Any], operands: Sequence[Any]) -> Any:
+        """The result of a `STRUCTURAL` op, where anything may stand for an array and Python's tuples for HLO's."""
+        return self.evaluate(Site((), attrs, None, {}), *operands)
 
     def complete(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Every attribute's value, with defaults for those not given."""
@@ -177,6 +211,10 @@ ASYNC_FORMS: dict[str, Op] = {}
 """Spellings such as `negate-start`, which stand for `async-start` around one op."""
 
 
+def register(record: Op) -> None:
+    OPS[record.opcode] = record
+
+
 def find_op(opcode: str) -> Op | None:
     """The record of an opcode, or None for one that is only kept as text."""
     return OPS.get(opcode) or ASYNC_FORMS.get(opcode)
@@ -205,19 +243,18 @@ def op(
     infer: ShapeRule,
     *,
     summary: str = "",
-    attributes: Mapping[str, Attribute] | None = None,
+    attributes: Mapping[str, Attribute] = {},
     traits: Trait = Trait.NONE,
     flops: Callable[[Site], int] = no_flops,
     examples: Sequence[str] = (),
     data_operands: slice = slice(1),
+    indexing: Callable[[Site], Indexing] | None = None,
 ) -> Callable[[NumpyRule], NumpyRule]:
     """Register the decorated NumPy rule as an opcode. Its docstring is the summary."""
 
-    def register(rule: NumpyRule) -> NumpyRule:
-        text = summary or " ".join((rule.__doc__ or "").split())
-        OPS[opcode] = Op(
-            opcode, text, arity, infer, rule, attributes or {}, traits, flops, tuple(examples), data_operands
-        )
+    def decorate(rule: NumpyRule) -> NumpyRule:
+        doc = summary or " ".join((rule.__doc__ or "").split())
+        register(Op(opcode, doc, arity, infer, rule, attributes, traits, flops, examples, data_operands, indexing))
         return rule
 
-    return register
+    return decorate

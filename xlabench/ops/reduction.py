@@ -29,7 +29,7 @@ from xlabench.ops.combining import (
 )
 from xlabench.ops.movement import pad_array
 from xlabench.ops.numeric import box, choose, convert, cut, expand, pack
-from xlabench.ops.record import Site, op
+from xlabench.ops.record import Indexing, Site, inverse, op
 from xlabench.ops.traits import Trait
 from xlabench.ops.windows import cumulative_direction, tap_slice, window_counts, window_padding
 
@@ -54,6 +54,12 @@ def _reduce_shape(site: Site) -> Shape:
     return one_or_tuple([Shape.array(init.element_type, kept) for init in inits])
 
 
+def _reduce_indexing(site: Site) -> Indexing:
+    sizes, reduced, count = site.operands[0].dimensions, sorted(site["dimensions"]), len(site.operands) // 2
+    loops = inverse(others(len(sizes), reduced) + reduced)
+    return Indexing([loops] * count + [[]] * count, tuple(sizes[d] for d in reduced))
+
+
 @op(
     "reduce",
     None,
@@ -61,6 +67,7 @@ def _reduce_shape(site: Site) -> Shape:
     attributes={"dimensions": Attribute(INTS, "The dimensions to reduce away."), "to_apply": _REDUCER},
     traits=Trait.REDUCTION | Trait.ZIPS | Trait.APPLIES_SCALARS,
     flops=lambda site: sum(shape.size for shape in site.operands[: len(site.operands) // 2]),
+    indexing=_reduce_indexing,
     examples=[
         "f32[3] reduce(f32[3,5], f32[]), dimensions={1}, to_apply=add_f32",
         "s32[5] reduce(s32[3,5,2], s32[]), dimensions={0,2}, to_apply=maximum_s32",

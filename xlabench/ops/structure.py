@@ -9,6 +9,8 @@ from xlabench.ops.numeric import TOKEN, convert
 from xlabench.ops.record import Site, op
 from xlabench.ops.traits import Trait
 
+_STRUCTURAL = Trait.FORWARDS | Trait.STRUCTURAL
+_PASSES_THROUGH = _STRUCTURAL | Trait.ANY_SIZE | Trait.PASSES_THROUGH
 ELIDED_CONSTANT = (
     "its values were left out of the text as {...}. To keep them, import the program with xb.from_jax, "
     "or dump it with XLA_FLAGS=--xla_dump_large_constants=true"
@@ -74,7 +76,7 @@ def _iota(site: Site) -> Array:
     "tuple",
     None,
     lambda site: Shape.tuple_of(site.operands),
-    traits=Trait.FORWARDS | Trait.ANY_SIZE,
+    traits=_STRUCTURAL | Trait.ANY_SIZE,
     examples=["(f32[2], s32[]) tuple(f32[2], s32[])"],
 )
 def _tuple(site: Site, *elements: Value) -> Value:
@@ -94,7 +96,7 @@ def _element_shape(site: Site) -> Shape:
     1,
     _element_shape,
     attributes={"index": Attribute(INT, "Which element to take.")},
-    traits=Trait.FORWARDS,
+    traits=_STRUCTURAL,
     examples=["s32[] get-tuple-element((f32[2], s32[])), index=1"],
 )
 def _get_tuple_element(site: Site, elements: Value) -> Value:
@@ -137,7 +139,7 @@ def _add_dependency_shape(site: Site) -> Shape:
     "add-dependency",
     2,
     _add_dependency_shape,
-    traits=Trait.FORWARDS | Trait.ANY_SIZE | Trait.PASSES_THROUGH,
+    traits=_PASSES_THROUGH,
     examples=["f32[2] add-dependency(f32[2], token[])"],
 )
 def _add_dependency(site: Site, x: Value, token: Value) -> Value:
@@ -149,7 +151,7 @@ def _add_dependency(site: Site, x: Value, token: Value) -> Value:
     "opt-barrier",
     1,
     lambda site: site.operands[0],
-    traits=Trait.FORWARDS | Trait.ANY_SIZE | Trait.PASSES_THROUGH,
+    traits=_PASSES_THROUGH,
     examples=["(f32[2], s32[]) opt-barrier((f32[2], s32[]))"],
 )
 def _opt_barrier(site: Site, x: Value) -> Value:
@@ -162,7 +164,7 @@ def _opt_barrier(site: Site, x: Value) -> Value:
     1,
     lambda site: site.operands[0],
     attributes={"domain": Attribute(TEXT, "The sharding on each side.", "")},
-    traits=Trait.FORWARDS | Trait.ANY_SIZE | Trait.PASSES_THROUGH,
+    traits=_PASSES_THROUGH,
     examples=['f32[2] domain(f32[2]), domain={kind="sharding", entry={replicated}, exit={replicated}}'],
 )
 def _domain(site: Site, x: Value) -> Value:

@@ -18,7 +18,7 @@ class Trait(enum.IntFlag):
     READS_PART = enum.auto()
     """It reads only as much of its first operand as it gives: slice, gather."""
     UPDATES = enum.auto()
-    """It gives back its `updated_operands` with a part changed, which can be done in place."""
+    """It gives back its first operands with a part changed by its `updates`, which can be done in place."""
     SCATTERS = enum.auto()
     """It loops over an operand and combines each element into a place that the data chooses."""
     REDUCTION = enum.auto()
@@ -40,6 +40,10 @@ class Trait(enum.IntFlag):
     TRANSCENDENTAL = enum.auto()
     DIVIDES = enum.auto()
     """Its second operand is a divisor."""
+    SINGULAR_AT_ZERO = enum.auto()
+    """At zero it has a pole or leaves its domain: of its divisor if it `DIVIDES`, and else of its first operand."""
+    DEFINED_EVERYWHERE = enum.auto()
+    """Though `TRANSCENDENTAL`, it gives no NaN for a finite operand: tanh."""
     PICKS_OPERAND = enum.auto()
     """Each result element is one of the operands' at that index, chosen by their values: maximum."""
     CHANGES_TYPE = enum.auto()
@@ -58,6 +62,8 @@ class Trait(enum.IntFlag):
     """Inside a kernel it only changes which element is read, and memory is still read in order."""
     FORWARDS = enum.auto()
     """Its result is its operands' buffers: it does no work at run time."""
+    STRUCTURAL = enum.auto()
+    """Its result is made of its operands' arrays as they are, and `Op.forwarded` says which: tuple, opt-barrier."""
     PASSES_THROUGH = enum.auto()
     """Its result is its first operand: opt-barrier."""
 
@@ -78,3 +84,5 @@ class Trait(enum.IntFlag):
     """It passes a value to or from the host or one other device: infeed, send."""
     ASYNCHRONOUS = enum.auto()
     """The start, update or done of an op that runs beside others."""
+    CONTINUES = enum.auto()
+    """It carries on or ends what another instruction began, and does no work of its own: async-done, recv-done."""

@@ -13,6 +13,7 @@ from xlabench.ops.numeric import TOKEN, owned, row_major, zeros
 from xlabench.ops.record import Site, op
 from xlabench.ops.traits import Trait
 
+_TRANSFER = Trait.SIDE_EFFECT | Trait.TRANSFERS
 _CHANNEL = {
     "channel_id": Attribute(INT, "Pairs a send with its recv.", None),
     "is_host_transfer": Attribute(BOOL, "Whether the other end is the host: the run's infeed or outfeed queue.", False),
@@ -59,13 +60,7 @@ def _infeed_shape(site: Site) -> Shape:
     return Shape.tuple_of([_stated_data(site), Shape.token()]) if _has_token(site, 0) else site.shape
 
 
-@op(
-    "infeed",
-    None,
-    _infeed_shape,
-    traits=Trait.SIDE_EFFECT | Trait.TRANSFERS,
-    examples=["(f32[2], token[]) infeed(token[])"],
-)
+@op("infeed", None, _infeed_shape, traits=_TRANSFER, examples=["(f32[2], token[]) infeed(token[])"])
 def _infeed(site: Site, *token: Value) -> Value:
     """The next value of the run's infeed queue, and a token."""
     return (_take_from_host(site, site.shape.elements[0]), TOKEN) if token else _take_from_host(site, site.shape)
@@ -75,7 +70,7 @@ def _infeed(site: Site, *token: Value) -> Value:
     "outfeed",
     None,
     lambda site: Shape.token() if _has_token(site, 1) else Shape.tuple_of([]),
-    traits=Trait.SIDE_EFFECT | Trait.ANY_SIZE | Trait.TRANSFERS,
+    traits=_TRANSFER | Trait.ANY_SIZE,
     examples=["token[] outfeed(f32[2], token[])"],
 )
 def _outfeed(site: Site, value: Value, *token: Value) -> Value:
@@ -119,7 +114,7 @@ def _pairs(site: Site) -> list[tuple[int, int]]:
     None,
     _send_shape,
     attributes=_CHANNEL,
-    traits=Trait.SIDE_EFFECT | Trait.ANY_SIZE | Trait.TRANSFERS,
+    traits=_TRANSFER | Trait.ANY_SIZE,
     examples=["(f32[2], u32[], token[]) send(f32[2], token[]), channel_id=1, is_host_transfer=true"],
 )
 def _send(site: Site, value: Value, *token: Value) -> Value:
@@ -139,7 +134,7 @@ def _send(site: Site, value: Value, *token: Value) -> Value:
     1,
     lambda site: Shape.token() if _transferred(site)[1] else Shape.tuple_of([]),
     attributes=_CHANNEL,
-    traits=Trait.SIDE_EFFECT | Trait.TRANSFERS,
+    traits=_TRANSFER | Trait.CONTINUES,
     examples=["token[] send-done((f32[2], u32[], token[])), channel_id=1"],
 )
 def _send_done(site: Site, transfer: Value) -> Value:
@@ -152,7 +147,7 @@ def _send_done(site: Site, transfer: Value) -> Value:
     None,
     lambda site: _in_flight(_stated_data(site), _has_token(site, 0)),
     attributes=_CHANNEL,
-    traits=Trait.SIDE_EFFECT | Trait.TRANSFERS,
+    traits=_TRANSFER,
     examples=["(f32[2], u32[], token[]) recv(token[]), channel_id=1, is_host_transfer=true"],
 )
 def _recv(site: Site, *token: Value) -> Value:
@@ -166,7 +161,7 @@ def _recv(site: Site, *token: Value) -> Value:
     1,
     _recv_done_shape,
     attributes=_CHANNEL,
-    traits=Trait.SIDE_EFFECT | Trait.TRANSFERS,
+    traits=_TRANSFER | Trait.CONTINUES,
     examples=["(f32[2], token[]) recv-done((f32[2], u32[], token[])), channel_id=1, is_host_transfer=true"],
 )
 def _recv_done(site: Site, transfer: Value) -> Value:
