@@ -241,3 +241,19 @@ def test_why_follows_an_original_instruction_to_what_it_became():
 
 def test_layout_options_take_any_case():
     assert passes.LayoutAssignment("GPU", "nhwc") == passes.LayoutAssignment("gpu", "NHWC")
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda module: passes.AlgebraicSimplifier(disabled=[1]), "a name or a list of them"),
+        (lambda module: passes.Rematerialization(scopes=[1]), "a name or a list of them"),
+        (lambda module: passes.AlgebraicSimplifier(disabled=module.entry.root), "has no rule"),
+        (lambda module: passes.LowerPrecision.candidates(module.entry.root), "expected a Module"),
+        (lambda module: passes.rule("abs")(lambda x: x.callee())(module), "no attribute 'to_apply'"),
+        (lambda module: xb.optimize(module, ["algsimp(unsafe={[]})"]), "cannot read the options"),
+    ],
+)
+def test_a_value_of_the_wrong_kind_is_named(call, cause):
+    with pytest.raises(xb.Error, match=cause):
+        call(xb.parse("x = f32[8] parameter(0)  ROOT y = abs(x)"))

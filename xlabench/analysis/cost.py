@@ -111,11 +111,10 @@ def _sum(works: list[Work]) -> Work:
 
 
 def _own_work(node: Node, body: Body, bodies: Mapping[str, Body]) -> Work:
-    op = node.op
     if node.has(Trait.GIVEN | Trait.FORWARDS):
         return Work()
-    read = sum([_bytes_read(node, position, body) for position in range(len(node.operands))])
-    return Work(op.flops(body.site(node, bodies)) if op else 0, read + _bytes_written(node, body))
+    read, written = _traffic(node, body)
+    return Work(node.op.flops(body.site(node, bodies)) if node.op else 0, sum(read) + written)
 
 
 def fusion_flops(body: Body, bodies: Mapping[str, Body]) -> int:
@@ -125,29 +124,22 @@ def fusion_flops(body: Body, bodies: Mapping[str, Body]) -> int:
 
 def fusion_bytes(body: Body) -> int:
     """Values inside a fusion have no memory, and no parameter is read more than once."""
-    total = _bytes_written(body[body.root], body)
-    for parameter in body.parameters:
-        users = [body[name] for name in body.users[parameter.name]]
-        uses = [(user, i) for user in users for i, name in enumerate(user.operands) if name == parameter.name]
-        total += min(parameter.shape.byte_size, sum([_bytes_read(user, i, body) for user, i in uses]))
-    return total
+    read = dict.fromkeys([parameter.name for parameter in body.parameters], 0)
+    for node in body.nodes:
+        if not read.keys().isdisjoint(node.operands):
+            for name, size in zip(node.operands, _traffic(node, body)[0]):
+                if name in read:
+                    read[name] += size
+    _, written = _traffic(body[body.root], body)
+    return written + sum([min(body[name].shape.byte_size, size) for name, size in read.items()])
 
 
-def _bytes_read(node: Node, position: int, body: Body) -> int:
-    whole = body[node.operands[position]].shape.byte_size
-    if position == 0 and node.has(Trait.READS_PART):
-        return node.shape.byte_size
-    if position == 0 and node.opcode == "dynamic-update-slice":
-        return 0
-    if node.opcode == "scatter" and position < len(node.operands) // 2:
-        return min(whole, body[node.operands[position + len(node.operands) // 2 + 1]].shape.byte_size)
-    return whole
-
-
-def _bytes_written(node: Node, body: Body) -> int:
-    """Updates are counted as done in place."""
-    if node.opcode == "dynamic-update-slice":
-        return body[node.operands[1]].shape.byte_size
-    if node.opcode == "scatter":
-        return sum([_bytes_read(node, position, body) for position in range(len(node.operands) // 2)])
-    return node.shape.byte_size
+def _traffic(node: Node, body: Body) -> tuple[list[int], int]:
+    """The bytes that it reads of each operand, and those that it writes. Updates are counted as done in place."""
+    sizes = [body[name].shape.byte_size for name in node.operands]
+    if node.has(Trait.READS_PART):
+        sizes[0] = node.shape.byte_size
+    elif node.op and (changed := [min(pair) for pair in node.op.updates(sizes)]):
+        sizes[: len(changed)] = changed if node.has(Trait.SCATTERS) else [0]
+        return sizes, sum(changed)
+    return sizes, node.shape.byte_size

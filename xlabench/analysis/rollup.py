@@ -15,7 +15,8 @@ Figure = TypeVar("Figure", int, float)
 Key = TypeVar("Key", bound=Hashable)
 
 _PATH_STEP = re.compile(r"\[[^\]]*\]|\.?[^.\[]+")
-_NUMBER = re.compile(r"\d+(?=\D*$)")
+_NUMBER = re.compile(r"(?<!\d)\d{1,18}(?=\D*$)")
+_DEEPEST_TREE = 64
 
 
 def place(instruction: Instruction) -> tuple[str, ...]:
@@ -30,8 +31,8 @@ def place(instruction: Instruction) -> tuple[str, ...]:
 
 
 def pattern(name: str) -> str:
-    """What the names of repeated layers share: `layer_#`."""
-    return _NUMBER.sub("#", name)
+    """What the names of repeated layers share: `layer_#`. A name's own `#` is doubled, to tell it from a number."""
+    return _NUMBER.sub("#", name.replace("#", "##"))
 
 
 def merged_name(names: Iterable[str]) -> str:
@@ -39,13 +40,13 @@ def merged_name(names: Iterable[str]) -> str:
     first, *others = names = list(names)
     if not others:
         return first
-    runs: list[list[int]] = []
-    for number in sorted(int(_NUMBER.findall(name)[0]) for name in names):
-        if runs and runs[-1][1] + 1 == number:
+    runs: list[list[str]] = []
+    for number in sorted((_NUMBER.findall(name)[0] for name in names), key=int):
+        if runs and int(runs[-1][1]) + 1 == int(number):
             runs[-1][1] = number
         else:
             runs.append([number, number])
-    return _NUMBER.sub(",".join(str(low) if low == high else f"{low}–{high}" for low, high in runs), first)
+    return _NUMBER.sub(",".join(low if low == high else f"{low}–{high}" for low, high in runs), first)
 
 
 def merged_scopes(scopes: Iterable[str]) -> list[str]:
@@ -54,15 +55,12 @@ def merged_scopes(scopes: Iterable[str]) -> list[str]:
     for level in range(max(map(len, paths), default=0)):
         groups: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
         for path in paths:
-            groups.setdefault((*path[:level], *map(pattern, path[level : level + 1]), *path[level + 1 :]), []).append(
-                path
-            )
-        paths = [
-            (*key[:level], merged_name(path[level] for path in group), *key[level + 1 :])
-            if len(group) > 1
-            else group[0]
-            for key, group in groups.items()
-        ]
+            key = (*path[:level], *map(pattern, path[level : level + 1]), *path[level + 1 :])
+            groups.setdefault(key, []).append(path)
+        paths = []
+        for first, *rest in groups.values():
+            merged = merged_name(path[level] for path in (first, *rest)) if rest else None
+            paths.append((*first[:level], merged, *first[level + 1 :]) if merged else first)
     return ["/".join(path) for path in paths]
 
 
@@ -120,7 +118,7 @@ def scope_tree(
     figures: Iterable[tuple[Instruction, float]], combined: Callable[[Iterable[float]], float] = sum
 ) -> ScopeTree:
     """Repeated layers are merged. Numbered scopes with different insides, such as two kinds of `Dense_#`, are not."""
-    return _subtree("", 1, [(place(each), each, figure) for each, figure in figures], combined)
+    return _subtree("", 1, [(place(each)[:_DEEPEST_TREE], each, figure) for each, figure in figures], combined)
 
 
 _Entry = tuple[tuple[str, ...], Instruction, float]

@@ -23,7 +23,6 @@ _OPTION_KINDS: dict[type, tuple[str, Any]] = {
     bool: ("True or False", Integral | np.bool_),
     int: ("an integer", Integral),
     float: ("a number", Real),
-    tuple: ("a name or a list of them", Iterable | Instruction),
 }
 
 
@@ -88,6 +87,14 @@ class Pass:
     def applied(self, module: Module) -> tuple[Module, Counter[str]]:
         """The rewritten module, and how often each of the pass's rules fired."""
         return self(module), Counter()
+
+    def _store_names(self, option: str, rename: Callable[[str], str] = str) -> None:
+        """Make a tuple of an option that takes a name or a list of them. An instruction stands for its path."""
+        value = getattr(self, option)
+        given = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+        if not all(isinstance(each, str | Instruction) for each in given):
+            raise Error(f"the option {option} of {self.name} is a name or a list of them, not {value!r}")
+        object.__setattr__(self, option, tuple(rename(getattr(each, "path", each)) for each in given))
 
     def _edited(self, module: Module, run: Callable[[ModuleEditor], T]) -> tuple[Module, T]:
         check_module(module)

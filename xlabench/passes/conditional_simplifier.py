@@ -46,7 +46,7 @@ def _drop_unused_results(editor: Editor, node: Node) -> None:
         return
     if not all(branch[branch.root].opcode == "tuple" and not branch.users[branch.root] for branch in bodies):
         return
-    kept = sorted({user.attrs["index"] for user in users})
+    kept = {old: new for new, old in enumerate(sorted({user.attrs["index"] for user in users}))}
     if len(kept) == len(node.shape.elements):
         return
 
@@ -61,4 +61,4 @@ def _drop_unused_results(editor: Editor, node: Node) -> None:
     shape = Shape.tuple_of(node.shape.elements[i] for i in kept)
     editor.update(node.name, attrs=node.with_callees(pruned).attrs, shape=shape, note="")
     for user in users:
-        editor.update(user.name, attrs={"index": kept.index(user.attrs["index"])})
+        editor.update(user.name, attrs={"index": kept[user.attrs["index"]]})

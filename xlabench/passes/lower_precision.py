@@ -5,6 +5,7 @@ import numpy as np
 from xlabench.core import ElementType
 from xlabench.ir import Body, Editor, Instruction, Module, ModuleEditor, Node
 from xlabench.ir.graph import post_order
+from xlabench.ir.module import check_module
 from xlabench.ops import Trait
 from xlabench.ops.combining import identity
 from xlabench.passes.base import Pass
@@ -29,13 +30,13 @@ class LowerPrecision(Pass):
     keep: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        keep = [self.keep] if isinstance(self.keep, str | Instruction) else self.keep
-        object.__setattr__(self, "keep", tuple(k.path if isinstance(k, Instruction) else k for k in keep))
+        self._store_names("keep")
         object.__setattr__(self, "dtype", narrow_float(self.dtype))
 
     @staticmethod
     def candidates(module: Module, *, cast: bool = True) -> list[Instruction]:
         """The instructions that become narrow unless they are kept. Without `cast`, those that JAX keeps wide too."""
+        check_module(module)
         found = []
         for name in _lowered_bodies(module):
             body = module.bodies[name]

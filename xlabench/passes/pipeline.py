@@ -108,7 +108,7 @@ def _parse_options(text: str) -> dict[str, object]:
         call = ast.parse(f"options{text}", mode="eval").body
         if isinstance(call, ast.Call) and not call.args:
             return {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
         pass
     raise Error(f"cannot read the options {text}; write them as in algsimp(unsafe=True)")
 

@@ -22,7 +22,7 @@ class Rematerialization(Pass):
     scopes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "scopes", (self.scopes,) if isinstance(self.scopes, str) else tuple(self.scopes))
+        self._store_names("scopes")
 
     def __call__(self, module: Module) -> Module:
         inlined = CallInliner()(module)

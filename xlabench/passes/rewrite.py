@@ -59,12 +59,13 @@ class RulePass(Pass, abstract=True):
     disabled: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        self._store_names("disabled", self._rule_name)
+
+    def _rule_name(self, name: str) -> str:
         known = {spelling(rule.name): rule.name for rule in self.rules}
-        names = (self.disabled,) if isinstance(self.disabled, str) else self.disabled
-        for name in names:
-            if spelling(name) not in known:
-                raise Error(f"{self.name} has no rule {name!r}{did_you_mean(name, known.values())}")
-        object.__setattr__(self, "disabled", tuple(known[spelling(name)] for name in names))
+        if spelling(name) not in known:
+            raise Error(f"{self.name} has no rule {name!r}{did_you_mean(name, known.values())}")
+        return known[spelling(name)]
 
     @property
     def active_rules(self) -> list[Rule]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,14 +41,16 @@ class Terms:
         return matched if shape.is_array and shape.compatible(matched) else shape
 
 
+def _operator(opcode: str, *, reflected: bool = False) -> Callable[[Term, Term | float], Term]:
+    return lambda self, other: self.new(opcode, other, self) if reflected else self.new(opcode, self, other)
+
+
 class Term:
     """An instruction that a rule matches or builds. `term["dimensions"]` is an attribute.
 
     One that must stay as it is has the opcode "opaque", so no rule matches it or looks through it: one with a side
     effect, a control edge, a pinned layout or a dynamic dimension, or one that mixes float types.
     """
-
-    __slots__ = ("_terms", "attributes", "dimensions", "element_type", "name", "opcode", "shape")
 
     def __init__(self, terms: Terms, node: Node) -> None:
         self._terms, self.name, self.shape = terms, node.name, node.shape
@@ -89,6 +93,11 @@ class Term:
         except IndexError:
             raise ShapeError(f"{self} has no operand; test .opcode before looking inside") from None
 
+    @cached_property
+    def part_starts(self) -> list[int]:
+        """Of a concatenate, where each operand starts, and then where the last one ends."""
+        return list(itertools.accumulate((part.dimensions[self["dimensions"][0]] for part in self.operands), initial=0))
+
     @property
     def has_one_use(self) -> bool:
         editor = self._terms.editor
@@ -99,7 +108,7 @@ class Term:
         return self._terms.editor
 
     def callee(self, attribute: str = "to_apply") -> Body:
-        return self._terms.editor.owner.bodies[self.attributes[attribute]]
+        return self._terms.editor.owner.bodies[self[attribute]]
 
     @property
     def value(self) -> Array | None:
@@ -180,32 +189,11 @@ class Term:
             return self
         return self.new("convert", self, shape=self.shape.with_type(ElementType.of(element_type)))
 
-    def __add__(self, other: Term | float) -> Term:
-        return self.new("add", self, other)
-
-    def __radd__(self, other: float) -> Term:
-        return self.new("add", other, self)
-
-    def __sub__(self, other: Term | float) -> Term:
-        return self.new("subtract", self, other)
-
-    def __rsub__(self, other: float) -> Term:
-        return self.new("subtract", other, self)
-
-    def __mul__(self, other: Term | float) -> Term:
-        return self.new("multiply", self, other)
-
-    def __rmul__(self, other: float) -> Term:
-        return self.new("multiply", other, self)
-
-    def __truediv__(self, other: Term | float) -> Term:
-        return self.new("divide", self, other)
-
-    def __rtruediv__(self, other: float) -> Term:
-        return self.new("divide", other, self)
-
-    def __pow__(self, other: Term | float) -> Term:
-        return self.new("power", self, other)
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
+    __pow__ = _operator("power")
 
     def __neg__(self) -> Term:
         return self.new("negate", self)

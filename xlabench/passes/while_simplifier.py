@@ -40,19 +40,23 @@ def _constant_chain(editor: Editor, node: Node | None) -> list[Node]:
 def _sink_constants(loop: WhileLoop) -> None:
     chains = {i: _constant_chain(loop.editor, loop.known_initial(i)) for i in loop.invariants()}
     for role, body in (("body", loop.body), ("condition", loop.condition)):
-        for name, index in elements_taken(body).items():
-            if not chains.get(index) or (role == "body" and body.users[name] == [body.root]):
-                continue
-            editor, made = loop.edit(role), list[Node]()
+        sunk = {name: i for name, i in elements_taken(body).items() if chains.get(i)}
+        if role == "body":
+            sunk = {name: i for name, i in sunk.items() if body.users[name] != [body.root]}
+        if not sunk:
+            continue
+        editor = loop.edit(role)
+        for name, index in sunk.items():
+            made: list[Node] = []
             for link in chains[index]:
                 made = [editor.add(link.opcode, made, link.attrs, parents=[editor[name]], shape=link.shape)]
-            root = editor[editor.root]
             editor.replace_uses(editor[name], made[0])
-            if role == "body":
-                # The element itself stays invariant, so that uses after the loop read it from before.
-                operands = list(editor[root.name].operands)
-                operands[index] = root.operands[index]
-                editor.update(root.name, operands=tuple(operands))
+        if role == "body":
+            # The elements themselves stay invariant, so that uses after the loop read them from before.
+            operands = list(editor[body.root].operands)
+            for index in sunk.values():
+                operands[index] = body[body.root].operands[index]
+            editor.update(body.root, operands=tuple(operands))
 
 
 def drop_unused_state(loop: WhileLoop) -> None:

@@ -46,14 +46,7 @@ def coalesce(emitter: ThunkEmitter, liveness: Liveness) -> tuple[list[AliasSet],
     for launch, numbers in emitter.overwritable.items():
         for source in [launch.inputs[number] for number in sorted(numbers)]:
             any(out.size == source.size and _merge(groups, source.buffer, out.buffer) for out in launch.outputs)
-    donated: defaultdict[int, list[Buffer]] = defaultdict(list)
-    for view in emitter.arguments:
-        if view.buffer in emitter.donated:
-            donated[view.size].append(view.buffer)
-    for result in emitter.results:
-        free = donated[result.size]
-        if taken := next((each for each in free if _merge(groups, each, result.buffer)), None):
-            free.remove(taken)
+    _reuse_donated(emitter, groups)
 
     needless = {copy for copy in copies if groups[copy.source] is groups[copy.target] or not copy.size}
     for step in emitter.order:
@@ -61,6 +54,19 @@ def coalesce(emitter: ThunkEmitter, liveness: Liveness) -> tuple[list[AliasSet],
             kept = [each for each in step.body if isinstance(each, Copy) and each in copies and each not in needless]
             _allow_swaps(step, kept, groups, liveness)
     return list(dict.fromkeys(groups.values())), needless
+
+
+def _reuse_donated(emitter: ThunkEmitter, groups: dict[Buffer, AliasSet]) -> None:
+    """Write results over donated arguments, of those that no kernel has paired already by working in place."""
+    paired = {groups[view.buffer] for view in emitter.results} & {groups[buffer] for buffer in emitter.donated}
+    donated: defaultdict[int, list[Buffer]] = defaultdict(list)
+    for view in emitter.arguments:
+        if view.buffer in emitter.donated and groups[view.buffer] not in paired:
+            donated[view.size].append(view.buffer)
+    for result in [view for view in emitter.results if groups[view.buffer] not in paired]:
+        free = donated[result.size]
+        if taken := next((each for each in free if _merge(groups, each, result.buffer)), None):
+            free.remove(taken)
 
 
 def _merge(groups: dict[Buffer, AliasSet], one: Buffer, other: Buffer) -> bool:

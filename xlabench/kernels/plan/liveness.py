@@ -45,9 +45,14 @@ class Liveness:
         for step in reversed(steps):
             number = self.number[step]
             if isinstance(step, Loop | Branch):
-                self._close(live, end * POINTS)
-                inner = self._loop(step, end, live) if isinstance(step, Loop) else self._branch(step, live)
-                live = dict.fromkeys(inner, number * POINTS + AFTER)
+                # What it does not touch just stays live, so that a row of loops takes linear time.
+                inside = self._emitter.order[number:end]
+                read = [buffer for each in inside for buffer, _ in self._reads(each)]
+                touched = read + [buffer for each in inside for buffer in _writes(each)]
+                after = {buffer: live.pop(buffer) for buffer in touched if buffer in live}
+                self._close(after, end * POINTS)
+                before = self._loop(step, end, read, after) if isinstance(step, Loop) else self._branch(step, after)
+                live.update(dict.fromkeys(before, number * POINTS + AFTER))
             else:
                 late = number * POINTS + LATE
                 for buffer in _writes(step):
@@ -58,9 +63,8 @@ class Liveness:
         self._close(live, start * POINTS)
         return live
 
-    def _loop(self, loop: Loop, end: int, live_out: Iterable[Buffer]) -> Iterable[Buffer]:
+    def _loop(self, loop: Loop, end: int, read: list[Buffer], live_out: Iterable[Buffer]) -> Iterable[Buffer]:
         number = self.number[loop]
-        read = [buffer for step in self._emitter.order[number:end] for buffer, _ in self._reads(step)]
         around = dict.fromkeys([*live_out, *(buffer for buffer in read if self._first_write.get(buffer, -1) < number)])
         middle = self.number[loop.body[0]] if loop.body else end
         self._block(loop.body, middle, end, around)

@@ -58,7 +58,8 @@ def merge_siblings(grouping: Grouping) -> None:
             other.members |= group.members
             writer |= {node.name: other for node in group.outputs}
             for name in inputs_of(group):
-                readers[name] = readers[name] - {group} | {other}
+                readers[name].discard(group)
+                readers[name].add(other)
             group.members = {}
             break
         else:

@@ -21,11 +21,12 @@ class LayoutWriter:
     def run(self) -> None:
         editor, plan = self.editor, self.plan
         for node in editor:
+            operands = list(node.operands)
             for index, want in plan.wanted.get(node.name, {}).items():
-                name = node.operands[index]
-                if (operand := self._convert(editor[name], plan.values[name], want, node)).name != name:
-                    operands = (*node.operands[:index], operand.name, *node.operands[index + 1 :])
-                    node = editor.update(node.name, operands=operands)
+                name = operands[index]
+                operands[index] = self._convert(editor[name], plan.values[name], want, node).name
+            if tuple(operands) != node.operands:
+                node = editor.update(node.name, operands=tuple(operands))
             node = self._lay_out(node, plan.unpinned.get(node.name, plan.values[node.name]))
             if node.name in plan.unpinned:
                 self._keep_pin(node)

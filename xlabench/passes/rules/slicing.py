@@ -1,5 +1,6 @@
 """Rules for ops that cut, join, pad and index."""
 
+import bisect
 from collections.abc import Sequence
 
 from xlabench.core import Shape
@@ -54,11 +55,11 @@ def slice_of_concatenate(x: Term) -> Term | None:
     if source.opcode != "concatenate" or not x.shape.size:
         return None
     (axis,), starts, strides = source["dimensions"], [r.start for r in x["slice"]], [r.stride for r in x["slice"]]
-    for part in source.operands:
-        if 0 <= starts[axis] < part.dimensions[axis] - (x.dimensions[axis] - 1) * strides[axis]:
-            return _slice(part, starts, x.dimensions, strides)
-        starts[axis] -= part.dimensions[axis]
-    return None
+    number = bisect.bisect_right(source.part_starts, starts[axis]) - 1
+    if starts[axis] + (x.dimensions[axis] - 1) * strides[axis] >= source.part_starts[number + 1]:
+        return None
+    starts[axis] -= source.part_starts[number]
+    return _slice(source.operand_at(number), starts, x.dimensions, strides)
 
 
 @RULES.on("slice")
