@@ -7,6 +7,7 @@ from tests.guarded import AVX2, SSE2, run_guarded
 from tests.random_modules import assert_identical
 from xlabench.backends.cpu.host import this_host
 from xlabench.kernels.task import Task
+from xlabench.kernels.values import Unsupported
 
 HERE = this_host()
 _NARROWER = [host for host in (AVX2, SSE2) if host.features <= HERE.features and host.vector_bytes < HERE.vector_bytes]
@@ -35,7 +36,10 @@ def module_of(parameters, *lines, before=""):
 
 def plan_of(generator, module, host=HERE, threads=3):
     body = module.entry_body
-    return generator.plan(Task.of(body[body.root], body, module.bodies), host, threads)
+    try:
+        return generator.plan(Task.of(body[body.root], body, module.bodies), host, threads)
+    except Unsupported:
+        return None
 
 
 def whole_numbers(module, rng):

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from xlabench.backends.cpu.host import Host
 from xlabench.backends.cpu.kernel import ALIGNMENT, CompiledStage, CpuKernel, Linker, StageFunction
-from xlabench.backends.cpu.llvm import I8, I64, PTR, VOID, Val, const
+from xlabench.backends.cpu.llvm import I8, VOID, Val
 from xlabench.backends.cpu.loops.conversions import memory_type
 from xlabench.backends.cpu.loops.memory import MemoryEmitter
-from xlabench.backends.cpu.loops.nest import write_stage
-from xlabench.backends.cpu.loops.schedule import schedules
+from xlabench.backends.cpu.loops.nest import write_stages
+from xlabench.backends.cpu.loops.schedule import take_schedules
 from xlabench.backends.cpu.matmul import packing
 from xlabench.backends.cpu.matmul.contraction import Contraction, ContractionAxis, Lanes, dot_axes
 from xlabench.backends.cpu.matmul.epilogue import ProductLowering, has_loops, upstream
@@ -43,14 +43,11 @@ _BLOCK_BYTES, _MOST_ROWS = 128 << 10, 64
 def plan(task: Task, host: Host, threads: int) -> AttentionPlan | None:
     if sum(node.opcode == "dot" for node in task.body.nodes) != 2:
         return None
-    try:
-        # With the rows in the lanes neither keys nor values need packing, but a mask in memory would be gathered.
-        lowering = _AttentionLowering(task, host, rows_in_lanes=True)
-        if lowering.gathers:
-            lowering = _AttentionLowering(task, host, rows_in_lanes=False)
-        return AttentionPlan(f"attention_{task.key}", lowering, threads)
-    except Unsupported:
-        return None
+    # With the rows in the lanes neither keys nor values need packing, but a mask in memory would be gathered.
+    lowering = _AttentionLowering(task, host, rows_in_lanes=True)
+    if lowering.gathers:
+        lowering = _AttentionLowering(task, host, rows_in_lanes=False)
+    return AttentionPlan(f"attention_{task.key}", lowering, threads)
 
 
 class _Place(NamedTuple):
@@ -92,13 +89,10 @@ class _AttentionLowering(ProductLowering):
 
         whole, self.program = self.program, LoopProgram(self.program.scratch_slot, self.graph)
         self.block, self.position = self.program, self.program.temporary(ElementType.S64, len(self.sizes))
-        last = [
-            max(n - self.rows, 1) if d == self.row else 0 if d == self.column else n - 1
-            for d, n in enumerate(self.sizes)
-        ]
-        self.corner = tuple(
-            Index.of(Dynamic(self.graph.load(self.position, Index(d)), 0, n)) for d, n in enumerate(last)
-        )
+        last = [0 if d == self.column else n - 1 for d, n in enumerate(self.sizes)]
+        last[self.row] = max(self.sizes[self.row] - self.rows, 1)
+        starts = (Dynamic(self.graph.load(self.position, Index(d)), 0, n) for d, n in enumerate(last))
+        self.corner = tuple(map(Index.of, starts))
         self.scores = self.program.temporary(wide, self.rows * columns)
         self.places: dict[Tensor, _Place] = {}
         users = Counter(operand for tensor in between for operand in tensor.operands)
@@ -109,17 +103,12 @@ class _AttentionLowering(ProductLowering):
             if x.shape.size == weights.shape.size
         }
         i, j = self.graph.fresh_variable(self.rows), Var(columns, 0)
-        at = [
-            c + Index.of(i) if d == self.row else Index.of(j) if d == self.column else c
-            for d, c in enumerate(self.corner)
-        ]
+        at = list(self.corner)
+        at[self.row] += Index.of(i)
+        at[self.column] = Index.of(j)
         self._write_block(self.scores, Index.of(i), Index.of(j), self.element(weights, tuple(at)))
-        loads = [
-            e.index
-            for stage in self.block.stages
-            for e in reachable(stage.roots)
-            if e.op == "load" and e.buffer.slot < whole.scratch_slot
-        ]
+        read = (expr for stage in self.block.stages for expr in reachable(stage.roots))
+        loads = [expr.index for expr in read if expr.op == "load" and expr.buffer.slot < whole.scratch_slot]
         self.gathers = any(len(index.free) > 1 and abs(index.stride(i) or 0) > 1 for index in loads)
         self.program = whole
 
@@ -137,9 +126,8 @@ class _AttentionLowering(ProductLowering):
             raise Unsupported("a row that reads other rows")
         column = sum(moving) - row
         i, j = at[row] - start, at[column]
-        place = _Place(
-            row, column, tuple(start if d == row else Index() if d == column else x for d, x in enumerate(at))
-        )
+        corner = tuple(start if d == row else Index() if d == column else x for d, x in enumerate(at))
+        place = _Place(row, column, corner)
         pairs = (i, self.rows), (j, self.sizes[self.column])
         is_whole = all(x == Index.of(min(x.free)) and x.high == n - 1 for x, n in pairs)
         if not is_whole or tensor.sizes[column] != j.high + 1 or self.places.get(tensor, place) != place:
@@ -169,12 +157,12 @@ class AttentionPlan:
         if lowering.first not in lowering.places:
             raise Unsupported("scores that are never read")
         scores, values = self._scores(), lowering.dense(lowering.product, 1 - lowering.side, "depth")
-        self.before, program.stages = schedules(program, host, threads), []
+        self.before = take_schedules(program, host, threads)
         site, shape = lowering.product.site, lowering.outputs[0].shape.with_type(self.vectors.wide)
         result = lowering.result if lowering.is_bare else lowering.finish_later(shape, 1)
         self.products = [scores, self._weighted_sums(site, values, shape.strides, result)]
-        self.after = schedules(program, host, threads)
-        self.stages = schedules(lowering.block, host, 1)
+        self.after = take_schedules(program, host, threads)
+        self.stages = take_schedules(lowering.block, host, 1)
         self.gemm_room = lowering.block.temporary(ElementType.U8, max(p.schedule.thread_bytes for p in self.products))
         self.counts = [ceil_div(n, lowering.rows) if d == lowering.row else n for d, n in enumerate(lowering.sizes)]
         self.counts[lowering.column] = 1
@@ -195,10 +183,8 @@ class AttentionPlan:
         lhs, rhs = (lowering.dense(dot, side, "free" if side == keys else "neither") for side in (0, 1))
         assert lhs.buffer and rhs.buffer
         axes = dot_axes(dot.site, [lhs.shape.strides, rhs.shape.strides], [0] * len(corner))
-        block = [
-            axes[row]._replace(size=lowering.rows, c=lowering.strides[0]),
-            axes[column]._replace(c=lowering.strides[1]),
-        ]
+        down, across = lowering.strides
+        block = [axes[row]._replace(size=lowering.rows, c=down), axes[column]._replace(c=across)]
         a, b = (combination(corner, [getattr(axis, name) for axis in axes]) for name in "ab")
         arrays = [(lhs.buffer, a, False), (rhs.buffer, b, False), (lowering.scores, Index(), True)]
         return self._product([*block, *axes[len(corner) :]], arrays)
@@ -221,44 +207,37 @@ class AttentionPlan:
         return self._product(block, [(lowering.scores, Index(), True), (values.buffer, b, False), (result, c, False)])
 
     def kernel(self) -> CpuKernel:
-        unit, host = Linker(), self.vectors.host
-        stages = [write_stage(unit, f"{self.name}_copy_{n}", each, host) for n, each in enumerate(self.before)]
+        unit = Linker(self.vectors.host)
+        stages = write_stages(unit, f"{self.name}_copy", self.before)
         stages.append(self._write_blocks(unit))
-        stages += [write_stage(unit, f"{self.name}_finish_{n}", each, host) for n, each in enumerate(self.after)]
-        return CpuKernel(str(unit), tuple(stages), self.scratch_bytes, tuple(unit.routines.values()))
+        stages += write_stages(unit, f"{self.name}_finish", self.after)
+        return unit.kernel(stages, self.scratch_bytes)
 
     def _write_blocks(self, unit: Linker) -> CompiledStage:
-        lowering, host, slot = self.lowering, self.vectors.host, self.workspace.slot
-        rows = [write_stage(unit, f"{self.name}_rows_{n}", each, host) for n, each in enumerate(self.stages)]
+        lowering, slot = self.lowering, self.workspace.slot
+        rows = write_stages(unit, f"{self.name}_rows", self.stages)
         f = StageFunction(unit, self.name)
-        own, table = (
-            f.address(I8, f.start(self.workspace), f.binary("mul", f.thread, self.thread_bytes)),
-            f.stack(8 * (slot + 1)),
-        )
+        own, table = f.workspace(self.workspace, self.thread_bytes), f.stack(8 * (slot + 1))
         for n in range(slot + 1):
-            f.store(f.buffer(n) if n < slot else own, f.address(PTR, table, n))
-        zero, one = const(I64, 0), const(I64, 1)
+            f.store_at(f.buffer(n) if n < slot else own, table, n)
         with f.loop(f.begin, f.end) as item:
             rest, position = item.index, f.address(I8, own, lowering.position.byte_offset)
             for d in sorted(range(len(self.counts)), key=lambda d: (d != lowering.row, -d)):
-                rest, start = f.binary("udiv", rest, self.counts[d]), f.binary("urem", rest, self.counts[d])
+                rest, start = rest // self.counts[d], rest % self.counts[d]
                 if d == lowering.row:  # The last block overlaps the one before, whose rows it gives again.
-                    start = f.intrinsic(
-                        "smin", f.binary("mul", start, lowering.rows), lowering.sizes[d] - lowering.rows
-                    )
-                f.store(start, f.address(I64, position, d))
-            emitter = MemoryEmitter(f, host, lambda _: own)
+                    start = f.intrinsic("smin", start * lowering.rows, lowering.sizes[d] - lowering.rows)
+                f.store_at(start, position, d)
+            emitter = MemoryEmitter(f, lambda _: own)
 
             def pointer(array: MemRef, offset: Index, is_own: bool) -> Val:
                 base = f.address(I8, own, array.byte_offset) if is_own else f.start(array)
                 return f.address(memory_type(array.type), base, emitter.index(offset))
 
             for product, between in zip(self.products, (rows, [])):
-                jobs = product.schedule.jobs(
-                    unit, unit.link(packing.store(product.arrays[2][0].type, self.vectors)), None
-                )
+                finish = unit.link(packing.store(product.arrays[2][0].type, self.vectors))
+                jobs = product.schedule.jobs(unit, finish, None)
                 arrays = [pointer(*each) for each in (*product.arrays, (self.gemm_room, Index(), True))]
-                call_macrokernel(f, unit, self.vectors, jobs, arrays, zero, one)
+                call_macrokernel(f, unit, self.vectors, jobs, arrays, 0, 1)
                 for stage in between:
-                    f.call(VOID, stage.symbol, table, zero, one, zero)
+                    f.call(VOID, stage.symbol, table, 0, 1, 0)
         return CompiledStage(f.name, math.prod(self.counts))

@@ -1,5 +1,6 @@
 """Chooses the code generator for a task."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Protocol
@@ -9,6 +10,7 @@ from xlabench.backends.cpu.host import Host
 from xlabench.backends.cpu.kernel import CpuKernel
 from xlabench.kernels.library_calls import as_plain_hlo
 from xlabench.kernels.task import Task
+from xlabench.kernels.values import Unsupported
 
 
 class KernelPlan(Protocol):
@@ -26,13 +28,17 @@ _GENERATORS: tuple[Callable[[Task, Host, int], KernelPlan | None], ...] = (
     linalg.plan,
     loops.plan,
 )
-"""The first that takes a task writes its kernel."""
+"""The first that takes a task writes its kernel. One may give None at a glance, or raise Unsupported on the way."""
 
 
 @functools.lru_cache(maxsize=384)
 def _plan(task: Task, host: Host, threads: int) -> KernelPlan | None:
     task = as_plain_hlo(task)
-    return next(filter(None, (plan(task, host, threads) for plan in _GENERATORS)), None)
+    for generator in _GENERATORS:
+        with contextlib.suppress(Unsupported):
+            if plan := generator(task, host, threads):
+                return plan
+    return None
 
 
 def generate(task: Task, host: Host, threads: int) -> CpuKernel | None:

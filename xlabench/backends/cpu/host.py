@@ -32,10 +32,13 @@ class Host:
         return bool(self.features & {"fma", "neon"})
 
     @property
+    def converts_f16(self) -> bool:
+        return bool(self.features & {"f16c", "neon"})
+
+    @property
     def feature_string(self) -> str:
-        return ",".join(
-            [*(f"-{name}" for name in sorted(self.absent)), *(f"+{name}" for name in sorted(self.features))]
-        )
+        flags = [f"-{name}" for name in sorted(self.absent)] + [f"+{name}" for name in sorted(self.features)]
+        return ",".join(flags)
 
 
 def host_of(triple: str, cpu: str, reported: Mapping[str, bool]) -> Host:

@@ -1,10 +1,13 @@
 """What a CPU code generator gives the runtime."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from __future__ import annotations
 
-from xlabench.backends.cpu.llvm import I8, I64, PTR, Function, Unit, Val
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from xlabench.backends.cpu.host import Host
+from xlabench.backends.cpu.llvm import I8, PTR, Function, Unit, Val
 from xlabench.kernels.expr import MemRef
 
 ALIGNMENT = 64
@@ -29,16 +32,20 @@ class SharedRoutine(NamedTuple):
     symbol: str
     source: str
 
+    @staticmethod
+    def of(function: Function) -> SharedRoutine:
+        return SharedRoutine(function.name, str(function.unit))
+
 
 @dataclass(frozen=True)
 class CpuKernel:
     source: str
     """An LLVM module in text, with explicit vectors: it needs no IR passes."""
-    stages: tuple[CompiledStage, ...]
+    stages: Sequence[CompiledStage]
     scratch_bytes: int = 0
-    routines: tuple[SharedRoutine, ...] = ()
+    routines: Sequence[SharedRoutine] = ()
     """Those that the source declares."""
-    checks: tuple[CompiledStage, ...] = ()
+    checks: Sequence[CompiledStage] = ()
     """Stages that run first, and set the first byte of scratch to whether these inputs must go to the evaluator."""
     imports: Mapping[str, int] = field(default_factory=dict)
     """The addresses of the library functions that the source declares."""
@@ -47,20 +54,23 @@ class CpuKernel:
 class Linker(Unit):
     """A kernel's module under construction, with the routines that it calls."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
         self.routines: dict[str, SharedRoutine] = {}
 
     def link(self, routine: SharedRoutine) -> str:
         self.globals[routine.symbol] = f"declare void @{routine.symbol}()"
         return self.routines.setdefault(routine.symbol, routine).symbol
 
+    def kernel(self, stages: Sequence[CompiledStage], scratch_bytes: int, **fields: Any) -> CpuKernel:
+        return CpuKernel(str(self), tuple(stages), scratch_bytes, tuple(self.routines.values()), **fields)
+
 
 class StageFunction(Function):
     """A stage under construction."""
 
     def __init__(self, unit: Unit, symbol: str) -> None:
-        super().__init__(unit, symbol, {"buffers": PTR, "begin": I64, "end": I64, "thread": I64})
+        super().__init__(unit, symbol, "buffers", "begin end thread")
         self._table, self.begin, self.end, self.thread = self.parameters
         self._buffers: dict[int, Val] = {}
 
@@ -72,3 +82,8 @@ class StageFunction(Function):
 
     def start(self, array: MemRef) -> Val:
         return self.address(I8, self.buffer(array.slot), array.byte_offset)
+
+    def workspace(self, array: MemRef, thread_bytes: int, *, is_shared: bool = True) -> Val:
+        """This thread's part of some scratch. Work that is not shared out has just one part."""
+        start = self.start(array)
+        return self.address(I8, start, self.thread * thread_bytes) if is_shared else start

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+
+from xlabench.backends.cpu.host import Host
 
 I1, I8, I16, I32, I64, F32, F64, PTR, VOID = "i1", "i8", "i16", "i32", "i64", "float", "double", "ptr", "void"
 
@@ -15,9 +16,48 @@ Block = list[str]
 """Lines of IR. An open loop has its own, so code can still be added in front of it."""
 
 
-class Val(NamedTuple):
+def _operator(on_integers: str, on_floats: str = "") -> tuple[Callable[[Val, Val | float], Val], ...]:
+    """A method, and its reflection for a number on the left."""
+
+    def method(self: Val, other: Val | float) -> Val:
+        return self.f.binary(on_floats if self.is_float else on_integers, self, other)
+
+    return method, lambda self, other: method(self.like(other), self)
+
+
+@dataclass(slots=True)
+class Val:
+    """A value of a function. An operator on it adds an instruction there; `//`, `%` and `>>` are unsigned."""
+
+    f: Function
     type: str
     ref: str
+
+    __add__, __radd__ = _operator("add", "fadd")
+    __sub__, __rsub__ = _operator("sub", "fsub")
+    __mul__, __rmul__ = _operator("mul", "fmul")
+    __truediv__, __rtruediv__ = _operator("", "fdiv")
+    __floordiv__, __rfloordiv__ = _operator("udiv")
+    __mod__, __rmod__ = _operator("urem")
+    __and__, __rand__ = _operator("and")
+    __or__, __ror__ = _operator("or")
+    __xor__, __rxor__ = _operator("xor")
+    __lshift__, __rlshift__ = _operator("shl")
+    __rshift__, __rrshift__ = _operator("lshr")
+
+    def __neg__(self) -> Val:
+        return self.f.op(self.type, f"fneg {self}") if self.is_float else 0 - self
+
+    def __abs__(self) -> Val:
+        return self.f.intrinsic("fabs", self) if self.is_float else self.f.intrinsic("abs", self, self.f.const(I1, 0))
+
+    def view(self, element: str) -> Val:
+        """Each lane's bits as another type."""
+        return self.f.cast("bitcast", self, element)
+
+    def like(self, other: Val | float) -> Val:
+        """A number as a constant of this type."""
+        return other if isinstance(other, Val) else self.f.const(self.type, other)
 
     def __str__(self) -> str:
         return f"{self.type} {self.ref}"
@@ -25,52 +65,48 @@ class Val(NamedTuple):
     @property
     def lanes(self) -> int:
         """0 for a scalar."""
-        return int(self.type[1 : self.type.index(" ")]) if self.type[0] == "<" else 0
+        return _lanes_of(self.type)
 
     @property
     def element(self) -> str:
-        return element_of(self.type)
+        return _element_of(self.type)
+
+    @property
+    def is_float(self) -> bool:
+        return self.element in (F32, F64)
 
 
 def vector(element: str, lanes: int) -> str:
     return f"<{lanes} x {element}>" if lanes else element
 
 
-def element_of(type_: str) -> str:
+def _lanes_of(type_: str) -> int:
+    return int(type_[1 : type_.index(" ")]) if type_[0] == "<" else 0
+
+
+def _element_of(type_: str) -> str:
     return type_[type_.rindex(" ") + 1 : -1] if type_[0] == "<" else type_
 
 
 def mangled(type_: str) -> str:
     """A type as the names of overloaded intrinsics spell it."""
-    element = element_of(type_)
-    lanes = Val(type_, "").lanes
+    element, lanes = _element_of(type_), _lanes_of(type_)
     return (f"v{lanes}" if lanes else "") + {F32: "f32", F64: "f64", "half": "f16", PTR: "p0"}.get(element, element)
 
 
-def const(type_: str, value: float) -> Val:
-    """A scalar, or a vector with it in every lane."""
-    element = element_of(type_)
+def _number(element: str, value: float) -> str:
     if element in (F32, F64):
         rounded = struct.unpack("f", struct.pack("f", value))[0] if element == F32 else value
-        text = "0x" + struct.pack(">d", rounded).hex().upper()
-    else:
-        bits = int(element[1:])
-        text = str((int(value) + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1))
-    return Val(type_, f"splat ({element} {text})" if type_[0] == "<" else text)
-
-
-def const_vector(element: str, values: Sequence[float]) -> Val:
-    return Val(vector(element, len(values)), "<" + ", ".join([str(const(element, value)) for value in values]) + ">")
-
-
-def _index(value: Val | int) -> Val:
-    return value if isinstance(value, Val) else Val(I64, str(value))
+        return "0x" + struct.pack(">d", rounded).hex().upper()
+    bits = int(element[1:])
+    return str((int(value) + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1))
 
 
 class Unit:
-    """An LLVM module."""
+    """An LLVM module for a processor."""
 
-    def __init__(self) -> None:
+    def __init__(self, host: Host) -> None:
+        self.host = host
         self.functions: list[Function] = []
         self.globals: dict[str, str] = {}
 
@@ -90,10 +126,11 @@ class CountedLoop:
 
 
 class Function:
-    def __init__(self, unit: Unit, name: str, parameters: Mapping[str, str], prefix: str = "") -> None:
-        """A function that returns nothing. `prefix` is its linkage, such as `internal`."""
-        self.unit, self.name, self._prefix = unit, name, prefix
-        self.parameters = [Val(type_, f"%{parameter}") for parameter, type_ in parameters.items()]
+    def __init__(self, unit: Unit, name: str, pointers: str, integers: str, linkage: str = "") -> None:
+        """It takes some pointers and then some i64s, whose names are given with spaces, and returns nothing."""
+        self.unit, self.host, self.name, self._linkage = unit, unit.host, name, linkage
+        self.parameters = [Val(self, PTR, f"%{each}") for each in pointers.split()]
+        self.parameters += [Val(self, I64, f"%{each}") for each in integers.split()]
         self.entry: Block = []
         self.block = self.entry
         self._allocas: Block = []
@@ -101,7 +138,7 @@ class Function:
         unit.functions.append(self)
 
     def __str__(self) -> str:
-        header = f"define {self._prefix} void @{self.name}({', '.join(map(str, self.parameters))}) nounwind {{"
+        header = f"define {self._linkage} void @{self.name}({', '.join(map(str, self.parameters))}) nounwind {{"
         lines = [line if line[-1] == ":" else f"  {line}" for line in (*self._allocas, *self.entry, "ret void")]
         return "\n".join([" ".join(header.split()), *lines, "}\n"])
 
@@ -110,21 +147,33 @@ class Function:
 
     def op(self, type_: str, text: str) -> Val:
         """An instruction with a result."""
-        result = Val(type_, f"%v{next(self._numbers)}")
+        result = Val(self, type_, f"%v{next(self._numbers)}")
         self.block.append(f"{result.ref} = {text}")
         return result
 
+    def const(self, type_: str, value: float) -> Val:
+        """A scalar, or a vector with it in every lane."""
+        text = _number(element := _element_of(type_), value)
+        return Val(self, type_, f"splat ({element} {text})" if type_[0] == "<" else text)
+
+    def const_vector(self, element: str, values: Sequence[float]) -> Val:
+        lanes = ", ".join([f"{element} {_number(element, value)}" for value in values])
+        return Val(self, vector(element, len(values)), f"<{lanes}>")
+
+    def index(self, value: Val | int) -> Val:
+        """A Python integer as an i64."""
+        return value if isinstance(value, Val) else Val(self, I64, str(value))
+
     def binary(self, opcode: str, a: Val, b: Val | float) -> Val:
-        return self.op(a.type, f"{opcode} {a}, {(b if isinstance(b, Val) else const(a.type, b)).ref}")
+        return self.op(a.type, f"{opcode} {a}, {a.like(b).ref}")
 
     def compare(self, predicate: str, a: Val, b: Val | float) -> Val:
-        opcode = "fcmp" if a.element in (F32, F64) else "icmp"
-        return self.op(
-            vector(I1, a.lanes), f"{opcode} {predicate} {a}, {(b if isinstance(b, Val) else const(a.type, b)).ref}"
-        )
+        return self.op(vector(I1, a.lanes), f"{'fcmp' if a.is_float else 'icmp'} {predicate} {a}, {a.like(b).ref}")
 
-    def select(self, condition: Val, a: Val, b: Val | float) -> Val:
-        return self.op(a.type, f"select {condition}, {a}, {b if isinstance(b, Val) else const(a.type, b)}")
+    def select(self, condition: Val, a: Val | float, b: Val | float) -> Val:
+        """A number takes the other choice's type, and two numbers are i64."""
+        typed = a if isinstance(a, Val) else b if isinstance(b, Val) else self.index(0)
+        return self.op(typed.type, f"select {condition}, {typed.like(a)}, {typed.like(b)}")
 
     def cast(self, opcode: str, value: Val, element: str) -> Val:
         """Convert each lane."""
@@ -137,13 +186,13 @@ class Function:
             return value
         type_ = vector(value.type, lanes)
         if value.ref[0] not in "%@":
-            return Val(type_, f"splat ({value})")
+            return Val(self, type_, f"splat ({value})")
         first = self.op(type_, f"insertelement {type_} poison, {value}, i64 0")
         return self.op(type_, f"shufflevector {first}, {type_} poison, <{lanes} x i32> zeroinitializer")
 
     def shuffle(self, a: Val, b: Val | None, lanes: Sequence[int]) -> Val:
         picks = ", ".join([f"i32 {lane}" for lane in lanes])
-        second = b or Val(a.type, "poison")
+        second = b or f"{a.type} poison"
         return self.op(vector(a.element, len(lanes)), f"shufflevector {a}, {second}, <{len(lanes)} x i32> <{picks}>")
 
     def by_parts(self, lanes: int, compute: Callable[..., Val], *operands: Val) -> Val:
@@ -169,56 +218,66 @@ class Function:
 
     def first_lanes(self, count: Val, lanes: int) -> Val:
         """The mask of the lanes below a count."""
-        return self.compare("slt", const_vector(I32, range(lanes)), self.splat(self.cast("trunc", count, I32), lanes))
+        counts = self.splat(self.cast("trunc", count, I32), lanes)
+        return self.compare("slt", self.const_vector(I32, range(lanes)), counts)
 
     def any_lane(self, mask: Val) -> Val:
         return self.call(I1, f"llvm.vector.reduce.or.{mangled(mask.type)}", mask) if mask.lanes else mask
 
-    def lane(self, value: Val, lane: Val | int) -> Val:
-        return self.op(value.element, f"extractelement {value}, {_index(lane)}")
+    def lane_zero(self, value: Val) -> Val:
+        return self.op(value.element, f"extractelement {value}, i64 0")
 
-    def call(self, result: str, name: str | Val, *arguments: Val) -> Val:
+    def call(self, result: str, name: str | Val, *operands: Val | int) -> Val:
         """Call through a pointer, call a function of this unit, or declare and call any other."""
+        arguments = list(map(self.index, operands))
         if isinstance(name, str) and all(function.name != name for function in self.unit.functions):
             self.unit.globals[name] = f"declare {result} @{name}({', '.join([a.type for a in arguments])})"
         text = f"call {result} {name.ref if isinstance(name, Val) else '@' + name}({', '.join(map(str, arguments))})"
         if result != VOID:
             return self.op(result, text)
         self.do(text)
-        return Val(VOID, "")
+        return Val(self, VOID, "")
 
     def intrinsic(self, name: str, first: Val, *rest: Val | float) -> Val:
         """An intrinsic, such as `fmuladd` or `smin`, that is overloaded on its first operand's type and gives that."""
-        operands = [x if isinstance(x, Val) else const(first.type, x) for x in rest]
-        return self.call(first.type, f"llvm.{name}.{mangled(first.type)}", first, *operands)
+        return self.call(first.type, f"llvm.{name}.{mangled(first.type)}", first, *map(first.like, rest))
 
     def address(self, element: str, base: Val, offset: Val | int) -> Val:
         """The pointer some elements on. A vector of offsets gives a vector of pointers."""
-        offset = _index(offset)
-        return (
-            base
-            if offset.ref == "0"
-            else self.op(vector(PTR, offset.lanes), f"getelementptr {element}, {base}, {offset}")
-        )
+        offset = self.index(offset)
+        if offset.ref == "0":
+            return base
+        return self.op(vector(PTR, offset.lanes), f"getelementptr {element}, {base}, {offset}")
 
     def load(self, type_: str, pointer: Val, mask: Val | None = None) -> Val:
         """Load without assuming alignment. Lanes that are masked off touch no memory and read as zero."""
         if mask is None and not pointer.lanes:
             return self.op(type_, f"load {type_}, {pointer}, align 1")
         name = f"llvm.masked.{'gather' if pointer.lanes else 'load'}.{mangled(type_)}.{mangled(pointer.type)}"
-        mask = mask or const(vector(I1, pointer.lanes), 1)
-        return self.call(type_, name, pointer, const(I32, 1), mask, Val(type_, "zeroinitializer"))
+        mask = mask or self.const(vector(I1, pointer.lanes), 1)
+        return self.call(type_, name, pointer, self.const(I32, 1), mask, Val(self, type_, "zeroinitializer"))
 
     def store(self, value: Val, pointer: Val, mask: Val | None = None) -> None:
         if mask is None and not pointer.lanes:
             self.do(f"store {value}, {pointer}, align 1")
             return
         name = f"llvm.masked.{'scatter' if pointer.lanes else 'store'}.{mangled(value.type)}.{mangled(pointer.type)}"
-        self.call(VOID, name, value, pointer, const(I32, 1), mask or const(vector(I1, pointer.lanes), 1))
+        self.call(VOID, name, value, pointer, self.const(I32, 1), mask or self.const(vector(I1, pointer.lanes), 1))
+
+    def load_at(self, type_: str, base: Val, offset: Val | int, mask: Val | None = None) -> Val:
+        """`base[offset]`. For a vector too, the offset counts single elements."""
+        return self.load(type_, self.address(_element_of(type_), base, offset), mask)
+
+    def store_at(self, value: Val, base: Val, offset: Val | int, mask: Val | None = None) -> None:
+        self.store(value, self.address(value.element, base, offset), mask)
+
+    def memcpy(self, target: Val, source: Val, byte_size: int) -> None:
+        self.call(VOID, "llvm.memcpy.p0.p0.i64", target, source, byte_size, self.const(I1, 0))
 
     def prefetch(self, pointer: Val, *, writes: bool = False, level: int = 1) -> None:
         """Into the first level of cache, or only a further one."""
-        self.call(VOID, "llvm.prefetch.p0", pointer, const(I32, writes), const(I32, 4 - level), const(I32, 1))
+        locality, is_data = 4 - level, 1
+        self.call(VOID, "llvm.prefetch.p0", pointer, *(self.const(I32, n) for n in (writes, locality, is_data)))
 
     def stack(self, byte_size: int) -> Val:
         """Memory that lasts for the call. Threads' stacks are small, so keep it to tens of kilobytes."""
@@ -240,35 +299,27 @@ class Function:
     ) -> Iterator[CountedLoop]:
         """Count up from start while below stop."""
         label, body = f"loop{next(self._numbers)}", Block()
-        index, first, last = Val(I64, f"%{label}.i"), _index(start), _index(stop)
-        loop = CountedLoop(index, [Val(value.type, f"%{label}.{n}") for n, value in enumerate(carried)], step)
+        index, first, last = Val(self, I64, f"%{label}.i"), self.index(start), self.index(stop)
+        loop = CountedLoop(index, [Val(self, value.type, f"%{label}.{n}") for n, value in enumerate(carried)], step)
         with self.at(body):
             yield loop
         runs = isinstance(start, int) and isinstance(stop, int) and start < stop
-        self.block += [f"br label %{label}.enter", f"{label}.enter:"]
-        self.do(
-            f"br label %{label}"
-            if runs
-            else f"br {self.compare('slt', first, last)}, label %{label}, label %{label}.done"
-        )
-        self.block += [
-            f"{label}:",
-            f"{index.ref} = phi i64 [{first.ref}, %{label}.enter], [{index.ref}.next, %{label}.next]",
-        ]
-        merges = [
+        following = Val(self, I64, f"{index.ref}.next")
+        phis = [
             f"phi {a.type} [{a.ref}, %{label}.enter], [{b.ref}, %{label}.next]"
-            for a, b in zip(carried, loop.next, strict=True)
+            for a, b in zip([first, *carried], [following, *loop.next], strict=True)
         ]
-        self.block += [f"{value.ref} = {merge}" for value, merge in zip(loop.values, merges)]
-        self.block += [
-            *body,
-            f"br label %{label}.next",
-            f"{label}.next:",
-            f"{index.ref}.next = add nsw {index}, {_index(loop.step).ref}",
-        ]
-        again = self.compare("slt", Val(I64, f"{index.ref}.next"), last)
-        self.block += [f"br {again}, label %{label}, label %{label}.done", f"{label}.done:"]
-        loop.values = list(loop.next) if runs else [self.op(value.type, merge) for value, merge in zip(carried, merges)]
+
+        def enter_if_below(value: Val) -> str:
+            return f"br {self.compare('slt', value, last)}, label %{label}, label %{label}.done"
+
+        self.block += [f"br label %{label}.enter", f"{label}.enter:"]
+        self.block += [f"br label %{label}" if runs else enter_if_below(first), f"{label}:"]
+        self.block += [f"{value.ref} = {phi}" for value, phi in zip([index, *loop.values], phis)]
+        self.block += [*body, f"br label %{label}.next", f"{label}.next:"]
+        self.do(f"{following.ref} = add nsw {index}, {self.index(loop.step).ref}")
+        self.block += [enter_if_below(following), f"{label}.done:"]
+        loop.values = list(loop.next) if runs else [self.op(value.type, phi) for value, phi in zip(carried, phis[1:])]
 
     @contextmanager
     def when(self, condition: Val) -> Iterator[None]:

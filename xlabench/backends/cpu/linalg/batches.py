@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xlabench.backends.cpu.kernel import ALIGNMENT, StageFunction
-from xlabench.backends.cpu.llvm import I1, I8, I64, VOID, Val, const
+from xlabench.backends.cpu.llvm import I1, I8, VOID, Val
 from xlabench.core import ElementType, Shape
 from xlabench.core.integers import round_up
 from xlabench.kernels.elements import At
@@ -41,16 +41,15 @@ class Slab:
         return self.size * self.buffer.type.byte_size
 
     def start(self, f: StageFunction, number: Val) -> Val:
-        first = f.address(I8, f.start(self.buffer), f.binary("mul", number, self.byte_size))
+        first = f.address(I8, f.start(self.buffer), number * self.byte_size)
         return f.address(I8, first, self.skipped * self.buffer.type.byte_size)
 
     def initialize(self, f: StageFunction, number: Val) -> None:
         start = f.address(I8, self.start(f, number), -self.skipped * self.buffer.type.byte_size)
-        size = const(I64, self.byte_size), const(I1, 0)
         if self.source:
-            f.call(VOID, "llvm.memcpy.p0.p0.i64", start, self.source.start(f, number), *size)
+            f.memcpy(start, self.source.start(f, number), self.byte_size)
         elif not self.is_operand:
-            f.call(VOID, "llvm.memset.p0.i64", start, const(I8, 0), *size)
+            f.call(VOID, "llvm.memset.p0.i64", start, f.const(I8, 0), self.byte_size, f.const(I1, 0))
 
 
 class Workspace(NamedTuple):
@@ -65,7 +64,6 @@ class BatchedCall(NamedTuple):
     name: str
     arguments: Sequence[Argument]
     """In LAPACK's order. A string is a letter."""
-    must_be_finite: Slab | None = None
 
     @property
     def slabs(self) -> list[Slab]:
@@ -81,6 +79,7 @@ class MatrixBatch(Lowering):
         self.type = type_
         self.batch = max((operand.sizes for operand in self.operands), key=len, default=())[:-2]
         self.count, self.workspace_bytes = math.prod(self.batch), 0
+        self.must_be_finite: Slab | None = None
         self._finishes: dict[int, Callable[[At], Expr] | None] = {}
 
     def sizes(self, number: int, rank: int = 2) -> tuple[int, ...]:

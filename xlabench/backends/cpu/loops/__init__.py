@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from xlabench.backends.cpu.host import Host
-from xlabench.backends.cpu.kernel import CpuKernel
-from xlabench.backends.cpu.llvm import Unit
-from xlabench.backends.cpu.loops.nest import write_stage
-from xlabench.backends.cpu.loops.schedule import LoopSchedule, schedules
+from xlabench.backends.cpu.kernel import CpuKernel, Linker
+from xlabench.backends.cpu.loops.nest import write_stages
+from xlabench.backends.cpu.loops.schedule import LoopSchedule, take_schedules
 from xlabench.kernels.lowering import lower
 from xlabench.kernels.task import Task
 from xlabench.ops import Trait
@@ -20,9 +19,8 @@ class LoopPlan:
     scratch_bytes: int
 
     def kernel(self) -> CpuKernel:
-        unit = Unit()
-        stages = [write_stage(unit, f"{self.name}_{n}", each, self.host) for n, each in enumerate(self.schedules)]
-        return CpuKernel(str(unit), tuple(stages), self.scratch_bytes)
+        unit = Linker(self.host)
+        return unit.kernel(write_stages(unit, self.name, self.schedules), self.scratch_bytes)
 
 
 def plan(task: Task, host: Host, threads: int) -> LoopPlan | None:
@@ -31,5 +29,5 @@ def plan(task: Task, host: Host, threads: int) -> LoopPlan | None:
     program = lower(task)
     if program is None:
         return None
-    planned = schedules(program, host, threads)
+    planned = take_schedules(program, host, threads)
     return LoopPlan(f"loops_{task.key}", host, planned, program.scratch_bytes)

@@ -1,9 +1,8 @@
 """Elementwise expressions as LLVM instructions, on scalars or vectors. None traps or is undefined for any input."""
 
-from xlabench.backends.cpu.host import Host
-from xlabench.backends.cpu.llvm import I1, Function, Val, const
+from xlabench.backends.cpu.llvm import I1, Function, Val
 from xlabench.backends.cpu.loops import conversions
-from xlabench.backends.cpu.loops.functions import Functions
+from xlabench.backends.cpu.loops.functions import emit_function
 from xlabench.core import ElementType
 from xlabench.kernels.expr import Expr
 
@@ -22,23 +21,23 @@ _FLOAT_INTRINSICS = {
 _INTEGER_INSTRUCTIONS = {"add": "add", "subtract": "sub", "multiply": "mul", "and": "and", "or": "or", "xor": "xor"}
 
 
-def emit_elementwise(f: Function, host: Host, expr: Expr, args: list[Val]) -> Val:
+def emit_elementwise(f: Function, expr: Expr, args: list[Val]) -> Val:
     op, source, x = expr.op, expr.args[0].type, args[0]
     if op == "select":
         return f.select(*args)
     if op == "convert":
-        return conversions.convert(f, host, x, source, expr.type, has_plain_nans(expr.args[0]))
+        return conversions.convert(f, x, source, expr.type, has_plain_nans(expr.args[0]))
     if op == "bitcast-convert":
         x = f.cast("zext", x, conversions.memory_type(source))
-        return (
-            f.compare("ne", x, 0) if expr.type == "pred" else f.cast("bitcast", x, conversions.register_type(expr.type))
-        )
+        return f.compare("ne", x, 0) if expr.type == "pred" else x.view(conversions.register_type(expr.type))
+    if op == "negate":
+        return -x
     if op == "compare":
         name = expr.data.lower()
         if source.is_float:
             return f.compare("une" if name == "ne" else f"o{name}", *args)
         return f.compare(name if name in ("eq", "ne") else "us"[source.is_signed] + name, *args)
-    return _float(f, host, op, *args) if source.is_float else _integer(f, op, source, *args)
+    return _float(f, op, *args) if source.is_float else _integer(f, op, source, *args)
 
 
 def has_plain_nans(expr: Expr) -> bool:
@@ -47,26 +46,22 @@ def has_plain_nans(expr: Expr) -> bool:
     return from_bf16 and expr.op in ("add", "subtract", "multiply", "divide", "negate", "abs", "sqrt")
 
 
-def _float(f: Function, host: Host, op: str, x: Val, *rest: Val) -> Val:
+def _float(f: Function, op: str, x: Val, *rest: Val) -> Val:
     if op in _FLOAT_INSTRUCTIONS:
         return f.binary(_FLOAT_INSTRUCTIONS[op], x, *rest)
     if op in _FLOAT_INTRINSICS:
         return f.intrinsic(_FLOAT_INTRINSICS[op], x, *rest)
-    if op == "negate":
-        return f.op(x.type, f"fneg {x}")
-    return Functions(f, host).emit(op, x, *rest)
+    return emit_function(op, x, *rest)
 
 
 def _integer(f: Function, op: str, type_: ElementType, x: Val, y: Val | None = None) -> Val:
     kind = "us"[type_.is_signed]
     if y is None:
         if op == "not":
-            return f.binary("xor", x, -1)
-        if op == "negate":
-            return f.binary("sub", const(x.type, 0), x)
+            return x ^ -1
         if op == "abs":
-            return f.intrinsic("abs", x, const(I1, 0)) if type_.is_signed else x
-        return f.intrinsic("ctpop", x) if op == "popcnt" else f.intrinsic("ctlz", x, const(I1, 0))
+            return abs(x) if type_.is_signed else x
+        return f.intrinsic("ctpop", x) if op == "popcnt" else f.intrinsic("ctlz", x, f.const(I1, 0))
     if op in _INTEGER_INSTRUCTIONS:
         return f.binary(_INTEGER_INSTRUCTIONS[op], x, y)
     if op in ("maximum", "minimum"):
@@ -79,18 +74,18 @@ def _integer(f: Function, op: str, type_: ElementType, x: Val, y: Val | None = N
         return _integer_power(f, type_, x, y)
     by_zero = unsafe = f.compare("eq", y, 0)
     if type_.is_signed:
-        overflows = f.binary("and", f.compare("eq", x, 1 << type_.bits - 1), f.compare("eq", y, -1))
-        unsafe = f.binary("or", by_zero, overflows)
-    result = f.binary(kind + op[:3], x, f.select(unsafe, const(y.type, 1), y))
-    return f.select(by_zero, const(x.type, -1) if op == "divide" else x, result)
+        overflows = f.compare("eq", x, 1 << type_.bits - 1) & f.compare("eq", y, -1)
+        unsafe = by_zero | overflows
+    result = f.binary(kind + op[:3], x, f.select(unsafe, 1, y))
+    return f.select(by_zero, -1 if op == "divide" else x, result)
 
 
 def _integer_power(f: Function, type_: ElementType, base: Val, exponent: Val) -> Val:
-    with f.loop(0, type_.bits, carried=[const(base.type, 1), base, exponent]) as loop:
+    with f.loop(0, type_.bits, carried=[f.const(base.type, 1), base, exponent]) as loop:
         result, square, bits = loop.values
-        result = f.select(f.cast("trunc", bits, I1), f.binary("mul", result, square), result)
-        loop.next = [result, f.binary("mul", square, square), f.binary("lshr", bits, 1)]
+        result = f.select(f.cast("trunc", bits, I1), result * square, result)
+        loop.next = [result, square * square, bits >> 1]
     if not type_.is_signed:
         return loop.values[0]
-    is_unit = f.compare("eq", f.intrinsic("abs", base, const(I1, 0)), 1)
-    return f.select(f.binary("or", is_unit, f.compare("sge", exponent, 0)), loop.values[0], 0)
+    is_unit = f.compare("eq", abs(base), 1)
+    return f.select(is_unit | f.compare("sge", exponent, 0), loop.values[0], 0)

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from xlabench.backends.cpu.host import Host
-from xlabench.backends.cpu.llvm import I32, I64, Block, Function, Val, const, const_vector
+from xlabench.backends.cpu.llvm import I32, I64, Block, Function, Val
 from xlabench.backends.cpu.loops.arithmetic import emit_elementwise, has_plain_nans
 from xlabench.backends.cpu.loops.conversions import register_type, round_to_bf16
 from xlabench.kernels.expr import ARGUMENTS, TERM, Expr, reachable
@@ -35,8 +34,8 @@ Body = Callable[[Sequence[Val]], Sequence[Val]]
 class Emitter:
     """Elementwise expressions and indices. Subclasses add memory and reductions."""
 
-    def __init__(self, function: Function, host: Host) -> None:
-        self.f, self.host = function, host
+    def __init__(self, function: Function) -> None:
+        self.f = function
         self.scopes = [Scope(function.block, {})]
 
     @contextmanager
@@ -88,14 +87,14 @@ class Emitter:
         """Start is a multiple of the lanes, and so is stop unless it `ends` the variable and is its size."""
         f, whole = self.f, var.size - var.size % lanes
         spans = [(start, stop, ends and stop != whole and whole != var.size)]
-        if spans[0][2] and whole and self.host.vector_bytes < 64:  # Here masks cost too much to have on every step.
+        if spans[0][2] and whole and f.host.vector_bytes < 64:  # Here masks cost too much to have on every step.
             middle = min(stop, whole) if isinstance(stop, int) else f.intrinsic("smin", stop, whole)
             spans = [(start, middle, False), (middle, stop, True)]
         for first, limit, masked in spans:
             with f.loop(first, limit, lanes, carried) as loop:
                 scope = Scope(f.block, {var: loop.index}, var, lanes)
                 if masked:
-                    left = f.intrinsic("smin", f.binary("sub", const(I64, var.size), loop.index), lanes)
+                    left = f.intrinsic("smin", var.size - loop.index, lanes)
                     scope.mask = f.first_lanes(left, lanes)
                 with self.scope(scope):
                     loop.next = body(loop.values)
@@ -105,7 +104,7 @@ class Emitter:
     def apply(self, results: Sequence[Expr], arguments: Sequence[Val]) -> list[Val]:
         """The values of expressions over `argument`s, which may be vectors."""
         lanes = max(argument.lanes for argument in arguments)
-        scope = Scope(self.f.block, {ARGUMENTS: const(I64, 0)}, ARGUMENTS if lanes else None, lanes)
+        scope = Scope(self.f.block, {ARGUMENTS: self.f.index(0)}, ARGUMENTS if lanes else None, lanes)
         scope.known = {expr: arguments[expr.data] for expr in reachable(results) if expr.op == "argument"}
         with self.scope(scope):
             return [self.spread(result, lanes) for result in results]
@@ -141,7 +140,7 @@ class Emitter:
     def compute(self, expr: Expr) -> Val:
         f = self.f
         if expr.op == "constant":
-            return _constant(expr)
+            return f.const(register_type(expr.type), expr.value if expr.type in ("f32", "f64") else expr.data)
         if expr.op == "index":
             value = self.index(expr.index)
             return f.cast("sext" if expr.type == "s64" else "trunc", value, register_type(expr.type))
@@ -154,7 +153,7 @@ class Emitter:
             return f.intrinsic("fmuladd", *args)
         if _rounds_to_bf16(expr):
             return round_to_bf16(f, args[0], has_plain_nans(needs[0]))
-        return emit_elementwise(f, self.host, expr, args)
+        return emit_elementwise(f, expr, args)
 
     def first_lane(self, index: Index) -> Val:
         """An index in which a vector variable appears only as a term, at the first lane."""
@@ -166,11 +165,11 @@ class Emitter:
             total = self.first_lane(outer)
             for atom, factor in here:
                 term = self.binder(atom).variables[atom] if isinstance(atom, Var) else self._atom(atom, I64)
-                term = term if factor == 1 else self.f.binary("mul", term, factor)
-                total = term if total.ref == "0" else self.f.binary("add", total, term)
+                term = term if factor == 1 else term * factor
+                total = term if total.ref == "0" else total + term
             return total
 
-        return self.hoisted(("first lane", index), index.free, compute) if index.terms else const(I64, index.constant)
+        return self.hoisted(("first lane", index), index.free, compute) if index.terms else self.f.index(index.constant)
 
     def index(self, index: Index) -> Val:
         """An i64, or a vector of the narrowest type that holds it where the lanes differ."""
@@ -185,7 +184,7 @@ class Emitter:
 
             def compute() -> Val:
                 first = f.splat(f.cast("trunc", self.first_lane(part), element), lanes)
-                return f.binary("add", first, const_vector(element, range(0, lanes * step, step))) if step else first
+                return first + f.const_vector(element, range(0, lanes * step, step)) if step else first
 
             return self.hoisted((part, element, lanes), part.free, compute)
 
@@ -193,9 +192,9 @@ class Emitter:
             total = spread(Index(index.constant, [t for t in index.terms.items() if var not in free_in(t[0])]), 0)
             for atom, factor in index.terms.items():
                 if atom == var:
-                    total = f.binary("add", total, spread(Index.of(atom) * factor, factor))
+                    total = total + spread(Index.of(atom) * factor, factor)
                 elif var in free_in(atom):
-                    total = f.binary("add", total, f.binary("mul", self._atom(atom, element), factor))
+                    total = total + self._atom(atom, element) * factor
             return total
 
         return self.hoisted(index, index.free, compute)
@@ -222,8 +221,3 @@ def _rounds_to_bf16(expr: Expr) -> bool:
         return False
     narrow = expr.args[0]
     return narrow.op == "convert" and narrow.type == "bf16" and narrow.args[0].type == "f32"
-
-
-def _constant(expr: Expr) -> Val:
-    type_ = register_type(expr.type)
-    return const(type_, expr.value if expr.type in ("f32", "f64") else expr.data)

@@ -3,14 +3,11 @@
 The coefficients are minimax fits, lowest power first, each good to a quarter of an ulp on the range named.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Sequence
 
-from xlabench.backends.cpu.host import Host
-from xlabench.backends.cpu.llvm import F32, F64, I1, I16, I32, I64, Function, Val, const
+from xlabench.backends.cpu.llvm import F32, F64, I1, I16, I32, I64, Val
 from xlabench.kernels.scalar import C_FUNCTIONS
 
 # (expm1(r) - r) / r^2 for |r| <= ln(2) / 2
@@ -33,195 +30,211 @@ _HALF_PI_HIGH = math.floor(math.pi * 2**31) / 2**32
 _HALF_PI_LOW = math.pi / 2 - _HALF_PI_HIGH + math.cos(math.pi / 2)
 
 
-class Functions:
-    def __init__(self, function: Function, host: Host) -> None:
-        self.f, self.host = function, host
-        self._inline: dict[str, Callable[..., Val]] = {
-            "exponential": self._exp,
-            "exponential-minus-one": self._expm1,
-            "exp2": self._exp2,
-            "log": self._log,
-            "log2": functools.partial(self._log, binary=True),
-            "log-plus-one": self._log1p,
-            "tanh": self._tanh,
-            "erf": self._erf,
-            "power": self._power,
-        }
+def emit_function(opcode: str, x: Val, *rest: Val) -> Val:
+    if opcode == "rsqrt":
+        return 1 / x.f.intrinsic("sqrt", x)
+    if x.element == F32 and opcode in _INLINE:
+        return _INLINE[opcode](x, *rest)
+    return _from_library(opcode, x, *rest)
 
-    def emit(self, opcode: str, x: Val, *rest: Val) -> Val:
-        f = self.f
-        if opcode == "rsqrt":
-            return f.binary("fdiv", const(x.type, 1), f.intrinsic("sqrt", x))
-        if x.element == F32 and opcode in self._inline:
-            return self._inline[opcode](x, *rest)
-        if x.element == F32 and opcode in ("sine", "cosine", "tan"):
-            return self._trigonometric(opcode, x)
-        return self._from_library(opcode, x, *rest)
 
-    def _from_library(self, opcode: str, *operands: Val) -> Val:
-        f, x = self.f, operands[0]
+def _from_library(opcode: str, *operands: Val) -> Val:
+    x = operands[0]
+    f = x.f
 
-        def call(scalars: Sequence[Val]) -> Val:
-            wide = [f.cast("fpext", scalar, F64) for scalar in scalars]
-            return f.cast("fptrunc", f.call(F64, C_FUNCTIONS[opcode], *wide), x.element)
+    def call(scalars: Sequence[Val]) -> Val:
+        wide = [f.cast("fpext", scalar, F64) for scalar in scalars]
+        return f.cast("fptrunc", f.call(F64, C_FUNCTIONS[opcode], *wide), x.element)
 
-        if not x.lanes:
-            return call(operands)
-        slots = [f.stack(8 * x.lanes) for _ in operands]
-        for operand, slot in zip(operands, slots):
-            f.store(operand, slot)
-        with f.loop(0, x.lanes) as lane:
-            pointers = [f.address(x.element, slot, lane.index) for slot in slots]
-            f.store(call([f.load(x.element, pointer) for pointer in pointers]), pointers[0])
-        return f.load(x.type, slots[0])
+    if not x.lanes:
+        return call(operands)
+    slots = [f.stack(8 * x.lanes) for _ in operands]
+    for operand, slot in zip(operands, slots):
+        f.store(operand, slot)
+    with f.loop(0, x.lanes) as lane:
+        pointers = [f.address(x.element, slot, lane.index) for slot in slots]
+        f.store(call([f.load(x.element, pointer) for pointer in pointers]), pointers[0])
+    return f.load(x.type, slots[0])
 
-    def _fma(self, a: Val, b: Val | float, c: Val | float) -> Val:
-        return self.f.intrinsic("fmuladd", a, b, c)
 
-    def _polynomial(self, x: Val, coefficients: Sequence[float]) -> Val:
-        total = const(x.type, coefficients[-1])
-        for coefficient in coefficients[-2::-1]:
-            total = self._fma(total, x, coefficient)
-        return total
+def _fma(a: Val, b: Val | float, c: Val | float) -> Val:
+    return a.f.intrinsic("fmuladd", a, b, c)
 
-    def _at_most(self, x: Val, limit: float) -> Val:
-        """NaN stays."""
-        return self.f.select(self.f.compare("ogt", x, limit), const(x.type, limit), x)
 
-    def _at_least(self, x: Val, limit: float) -> Val:
-        return self.f.select(self.f.compare("olt", x, limit), const(x.type, limit), x)
+def _polynomial(x: Val, coefficients: Sequence[float]) -> Val:
+    total = x.like(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = _fma(total, x, coefficient)
+    return total
 
-    def _reduced(self, x: Val) -> tuple[Val, Val, Val]:
-        """(n, the integer n in the low bits, expm1(x - n ln 2)) for the nearest n."""
-        f = self.f
-        shifted = self._fma(x, math.log2(math.e), 1.5 * 2**23)
-        n = f.binary("fsub", shifted, 1.5 * 2**23)
-        r = self._fma(n, -_LN2_LOW, self._fma(n, -_LN2_HIGH, x))
-        return n, f.cast("bitcast", shifted, I32), self._fma(f.binary("fmul", r, r), self._polynomial(r, _EXP), r)
 
-    def _two_to(self, n: Val, plus: int = 0) -> Val:
-        return self.f.cast("bitcast", self.f.binary("add", self.f.binary("shl", n, 23), 127 + plus << 23), F32)
+def _at_most(x: Val, limit: float) -> Val:
+    """NaN stays."""
+    return x.f.select(x.f.compare("ogt", x, limit), limit, x)
 
-    def _scaled(self, x: Val, n: Val) -> Val:
-        return self.f.call(x.type, "llvm.x86.avx512.mask.scalef.ps.512", x, n, x, const(I16, -1), const(I32, 4))
 
-    def _exp(self, x: Val) -> Val:
-        f = self.f
-        # Some processors are very slow to underflow, which masked logits would do all the time.
-        vanishes = f.compare("olt", x, -104)
-        x = f.select(vanishes, const(x.type, 0), self._at_most(x, 89))
-        shifted = self._fma(x, math.log2(math.e), _TWICE_BIASED)
-        n = f.binary("fsub", shifted, _TWICE_BIASED)
-        return self._rebuilt(n, shifted, self._fma(n, -_LN2_LOW, self._fma(n, -_LN2_HIGH, x)), vanishes)
+def _at_least(x: Val, limit: float) -> Val:
+    return x.f.select(x.f.compare("olt", x, limit), limit, x)
 
-    def _exp2(self, x: Val) -> Val:
-        f = self.f
-        vanishes = f.compare("olt", x, -151)
-        x = f.select(vanishes, const(x.type, 0), self._at_most(x, 129))
-        shifted = f.binary("fadd", x, _TWICE_BIASED)
-        n = f.binary("fsub", shifted, _TWICE_BIASED)
-        return self._rebuilt(n, shifted, f.binary("fmul", f.binary("fsub", x, n), math.log(2)), vanishes)
 
-    def _rebuilt(self, n: Val, shifted: Val, r: Val, vanishes: Val) -> Val:
-        """exp(r) * 2^n."""
-        f, result = self.f, self._polynomial(r, (1, 1, *_EXP))
-        if n.lanes >= 16 and n.lanes.bit_count() == 1 and "avx512bw" in self.host.features:
-            result = f.by_parts(16, self._scaled, result, n)
-        else:  # In two steps, since 2^n alone may be out of range.
-            both = f.cast("bitcast", shifted, I32)
-            half = f.binary("lshr", both, 1)
-            for exponent in (half, f.binary("sub", both, half)):
-                result = f.binary("fmul", result, f.cast("bitcast", f.binary("shl", exponent, 23), F32))
-        return f.select(vanishes, const(n.type, 0), result)
+def _reduced(x: Val) -> tuple[Val, Val, Val]:
+    """(n, the integer n in the low bits, expm1(x - n ln 2)) for the nearest n."""
+    shifted = _fma(x, math.log2(math.e), 1.5 * 2**23)
+    n = shifted - 1.5 * 2**23
+    r = _fma(n, -_LN2_LOW, _fma(n, -_LN2_HIGH, x))
+    return n, shifted.view(I32), _fma(r * r, _polynomial(r, _EXP), r)
 
-    def _expm1(self, x: Val) -> Val:
-        f = self.f
-        n, bits, small = self._reduced(self._at_least(self._at_most(x, 89), -20))
-        scale = self._two_to(bits, -1)
-        large = f.binary("fmul", self._fma(scale, small, f.binary("fsub", scale, 0.5)), 2)
-        return f.intrinsic("copysign", f.select(f.compare("oeq", n, 0), small, large), x)
 
-    def _tanh(self, x: Val) -> Val:
-        """expm1(2x) / (expm1(2x) + 2). The quotient flattens out, so a coarser reduction than exp's will do."""
-        f, magic = self.f, 1.5 * 2**23 + 127
-        x = self._at_least(self._at_most(x, 10), -10)
-        shifted = self._fma(x, 2 * math.log2(math.e), magic)
-        r = self._fma(f.binary("fsub", shifted, magic), -math.log(2) / 2, x)
-        small = f.binary("fmul", r, self._polynomial(r, [c * 2 ** (k + 1) for k, c in enumerate((1, *_EXP))]))
-        scale = f.cast("bitcast", f.binary("shl", f.cast("bitcast", shifted, I32), 23), F32)
-        # Subtracting 1 - scale, unlike adding scale - 1, keeps the sign of a zero.
-        grown = self._fma(scale, small, f.op(x.type, f"fneg {f.binary('fsub', const(x.type, 1), scale)}"))
-        return f.binary("fdiv", grown, f.binary("fadd", grown, 2))
+def _two_to(n: Val, plus: int = 0) -> Val:
+    return ((n << 23) + (127 + plus << 23)).view(F32)
 
-    def _log(self, x: Val, binary: bool = False) -> Val:
-        f, root_half = self.f, 0x3F3504F3
-        subnormal = f.compare("olt", x, 2.0**-126)
-        bits = f.binary("sub", f.cast("bitcast", f.select(subnormal, f.binary("fmul", x, 2**23), x), I32), root_half)
-        n = f.cast("sitofp", f.binary("ashr", bits, 23), F32)
-        n = f.select(subnormal, f.binary("fsub", n, 23), n)
-        r = f.binary("fsub", f.cast("bitcast", f.binary("add", f.binary("and", bits, 2**23 - 1), root_half), F32), 1)
-        tail = f.binary("fmul", f.binary("fmul", r, r), self._polynomial(r, (-0.5, *_LOG)))
-        if binary:
-            result = self._fma(f.binary("fadd", tail, r), math.log2(math.e), n)
-        else:
-            result = self._fma(n, _LN2_HIGH, f.binary("fadd", self._fma(n, _LN2_LOW, tail), r))
-        result = f.select(f.compare("oeq", x, math.inf), x, result)
-        result = f.select(f.compare("oeq", x, 0), const(x.type, -math.inf), result)
-        return f.select(f.compare("oge", x, 0), result, math.nan)
 
-    def _log1p(self, x: Val) -> Val:
-        f = self.f
-        rounded = f.binary("fadd", x, 1)
-        lost = f.binary("fdiv", f.binary("fsub", x, f.binary("fsub", rounded, 1)), rounded)
-        result = f.binary("fadd", self._log(rounded), f.select(f.compare("ord", lost, 0), lost, 0))
-        return f.select(f.compare("oeq", x, 0), x, result)
+def _scaled(x: Val, n: Val) -> Val:
+    return x.f.call(x.type, "llvm.x86.avx512.mask.scalef.ps.512", x, n, x, x.f.const(I16, -1), x.f.const(I32, 4))
 
-    def _erf(self, x: Val) -> Val:
-        f = self.f
-        size = self._at_most(f.intrinsic("fabs", x), 4)
-        near = self._fma(size, self._polynomial(f.binary("fmul", size, size), _ERF_NEAR), size)
-        _, bits, small = self._reduced(self._polynomial(size, _ERF_FAR))
-        far = f.binary("fsub", const(x.type, 1), f.binary("fmul", f.binary("fadd", small, 1), self._two_to(bits)))
-        return f.intrinsic("copysign", f.select(f.compare("ogt", size, 0.9), far, near), x)
 
-    def _trigonometric(self, opcode: str, x: Val) -> Val:
-        f, wide = self.f, self.f.cast("fpext", x, F64)
-        shifted = self._fma(wide, 2 / math.pi, 1.5 * 2**52)
-        n = f.binary("fsub", shifted, 1.5 * 2**52)
-        r = f.cast("fptrunc", self._fma(n, -_HALF_PI_LOW, self._fma(n, -_HALF_PI_HIGH, wide)), F32)
-        quadrant = f.binary("add", f.cast("trunc", f.cast("bitcast", shifted, I64), I32), int(opcode == "cosine"))
-        square, odd = f.binary("fmul", r, r), f.cast("trunc", quadrant, I1)
-        sine = f.intrinsic("copysign", self._fma(f.binary("fmul", r, square), self._polynomial(square, _SIN), r), r)
-        cosine = self._polynomial(square, (1, *_COS))
-        if opcode == "tan":
-            result = f.binary("fdiv", f.select(odd, cosine, sine), f.select(odd, f.op(x.type, f"fneg {sine}"), cosine))
-        else:
-            sign = f.binary("shl", f.binary("lshr", quadrant, 1), 31)
-            result = f.cast("bitcast", f.binary("xor", f.cast("bitcast", f.select(odd, cosine, sine), I32), sign), F32)
-        return self._library_where(f.compare("ugt", f.intrinsic("fabs", x), 2**20), result, opcode, x)
+def _exp(x: Val) -> Val:
+    f = x.f
+    # Some processors are very slow to underflow, which masked logits would do all the time.
+    vanishes = f.compare("olt", x, -104)
+    x = f.select(vanishes, 0, _at_most(x, 89))
+    shifted = _fma(x, math.log2(math.e), _TWICE_BIASED)
+    n = shifted - _TWICE_BIASED
+    return _rebuilt(n, shifted, _fma(n, -_LN2_LOW, _fma(n, -_LN2_HIGH, x)), vanishes)
 
-    def _power(self, x: Val, y: Val) -> Val:
-        """exp(y log x) in f64, by Taylor series, so that it is nearly always the nearest f32."""
-        f, root_half = self.f, 0x3FE6A09E667F3BCD
-        bits = f.binary("sub", f.cast("bitcast", f.cast("fpext", x, F64), I64), root_half)
-        n = f.cast("sitofp", f.cast("trunc", f.binary("ashr", bits, 52), I32), F64)
-        m = f.cast("bitcast", f.binary("add", f.binary("and", bits, 2**52 - 1), root_half), F64)
-        s = f.binary("fdiv", f.binary("fsub", m, 1), f.binary("fadd", m, 1))
-        series = self._polynomial(f.binary("fmul", s, s), [2 / k for k in range(1, 15, 2)])
-        log = f.select(f.compare("one", x, 0), self._fma(n, math.log(2), f.binary("fmul", s, series)), -1e200)
-        t = self._at_least(self._at_most(f.binary("fmul", log, f.cast("fpext", y, F64)), 110), -110)
-        shifted = self._fma(t, math.log2(math.e), 1.5 * 2**52)
-        r = self._fma(f.binary("fsub", shifted, 1.5 * 2**52), -math.log(2), t)
-        scale = f.cast("bitcast", f.binary("shl", f.binary("add", f.cast("bitcast", shifted, I64), 1023), 52), F64)
-        result = f.binary("fmul", self._polynomial(r, [1 / math.factorial(k) for k in range(10)]), scale)
-        negative_or_not_finite = f.compare("uge", f.cast("bitcast", x, I32), 0x7F800000)
-        unusual = f.binary("or", negative_or_not_finite, f.compare("ueq", f.intrinsic("fabs", y), math.inf))
-        return self._library_where(unusual, f.cast("fptrunc", result, F32), "power", x, y)
 
-    def _library_where(self, unusual: Val, result: Val, opcode: str, *operands: Val) -> Val:
-        """A result, with the lanes that inline code does not cover computed again by the C library."""
-        f, slot = self.f, self.f.stack(4 * max(result.lanes, 1))
-        f.store(result, slot)
-        with f.when(f.any_lane(unusual)):
-            f.store(f.select(unusual, self._from_library(opcode, *operands), result), slot)
-        return f.load(result.type, slot)
+def _exp2(x: Val) -> Val:
+    f = x.f
+    vanishes = f.compare("olt", x, -151)
+    x = f.select(vanishes, 0, _at_most(x, 129))
+    shifted = x + _TWICE_BIASED
+    n = shifted - _TWICE_BIASED
+    return _rebuilt(n, shifted, (x - n) * math.log(2), vanishes)
+
+
+def _rebuilt(n: Val, shifted: Val, r: Val, vanishes: Val) -> Val:
+    """exp(r) * 2^n."""
+    f, result = r.f, _polynomial(r, (1, 1, *_EXP))
+    if n.lanes >= 16 and n.lanes.bit_count() == 1 and "avx512bw" in f.host.features:
+        result = f.by_parts(16, _scaled, result, n)
+    else:  # In two steps, since 2^n alone may be out of range.
+        both = shifted.view(I32)
+        half = both >> 1
+        for exponent in (half, both - half):
+            result = result * (exponent << 23).view(F32)
+    return f.select(vanishes, 0, result)
+
+
+def _expm1(x: Val) -> Val:
+    f = x.f
+    n, bits, small = _reduced(_at_least(_at_most(x, 89), -20))
+    scale = _two_to(bits, -1)
+    large = _fma(scale, small, scale - 0.5) * 2
+    return f.intrinsic("copysign", f.select(f.compare("oeq", n, 0), small, large), x)
+
+
+def _tanh(x: Val) -> Val:
+    """expm1(2x) / (expm1(2x) + 2). The quotient flattens out, so a coarser reduction than exp's will do."""
+    magic = 1.5 * 2**23 + 127
+    x = _at_least(_at_most(x, 10), -10)
+    shifted = _fma(x, 2 * math.log2(math.e), magic)
+    r = _fma(shifted - magic, -math.log(2) / 2, x)
+    small = r * _polynomial(r, [c * 2 ** (k + 1) for k, c in enumerate((1, *_EXP))])
+    scale = (shifted.view(I32) << 23).view(F32)
+    # Subtracting 1 - scale, unlike adding scale - 1, keeps the sign of a zero.
+    grown = _fma(scale, small, -(1 - scale))
+    return grown / (grown + 2)
+
+
+def _log(x: Val, binary: bool = False) -> Val:
+    f, root_half = x.f, 0x3F3504F3
+    subnormal = f.compare("olt", x, 2.0**-126)
+    bits = f.select(subnormal, x * 2**23, x).view(I32) - root_half
+    n = f.cast("sitofp", f.binary("ashr", bits, 23), F32)
+    n = f.select(subnormal, n - 23, n)
+    r = ((bits & (2**23 - 1)) + root_half).view(F32) - 1
+    tail = r * r * _polynomial(r, (-0.5, *_LOG))
+    if binary:  # noqa: SIM108
+        result = _fma(tail + r, math.log2(math.e), n)
+    else:
+        result = _fma(n, _LN2_HIGH, _fma(n, _LN2_LOW, tail) + r)
+    result = f.select(f.compare("oeq", x, math.inf), x, result)
+    result = f.select(f.compare("oeq", x, 0), -math.inf, result)
+    return f.select(f.compare("oge", x, 0), result, math.nan)
+
+
+def _log1p(x: Val) -> Val:
+    f = x.f
+    rounded = x + 1
+    lost = (x - (rounded - 1)) / rounded
+    result = _log(rounded) + f.select(f.compare("ord", lost, 0), lost, 0)
+    return f.select(f.compare("oeq", x, 0), x, result)
+
+
+def _erf(x: Val) -> Val:
+    f = x.f
+    size = _at_most(abs(x), 4)
+    near = _fma(size, _polynomial(size * size, _ERF_NEAR), size)
+    _, bits, small = _reduced(_polynomial(size, _ERF_FAR))
+    far = 1 - (small + 1) * _two_to(bits)
+    return f.intrinsic("copysign", f.select(f.compare("ogt", size, 0.9), far, near), x)
+
+
+def _trigonometric(opcode: str, x: Val) -> Val:
+    f, wide = x.f, x.f.cast("fpext", x, F64)
+    shifted = _fma(wide, 2 / math.pi, 1.5 * 2**52)
+    n = shifted - 1.5 * 2**52
+    r = f.cast("fptrunc", _fma(n, -_HALF_PI_LOW, _fma(n, -_HALF_PI_HIGH, wide)), F32)
+    quadrant = f.cast("trunc", shifted.view(I64), I32) + int(opcode == "cosine")
+    square, odd = r * r, f.cast("trunc", quadrant, I1)
+    sine = f.intrinsic("copysign", _fma(r * square, _polynomial(square, _SIN), r), r)
+    cosine = _polynomial(square, (1, *_COS))
+    if opcode == "tan":
+        result = f.select(odd, cosine, sine) / f.select(odd, -sine, cosine)
+    else:
+        sign = (quadrant >> 1) << 31
+        result = (f.select(odd, cosine, sine).view(I32) ^ sign).view(F32)
+    return _library_where(f.compare("ugt", abs(x), 2**20), result, opcode, x)
+
+
+def _power(x: Val, y: Val) -> Val:
+    """exp(y log x) in f64, by Taylor series, so that it is nearly always the nearest f32."""
+    f, root_half = x.f, 0x3FE6A09E667F3BCD
+    bits = f.cast("fpext", x, F64).view(I64) - root_half
+    n = f.cast("sitofp", f.cast("trunc", f.binary("ashr", bits, 52), I32), F64)
+    m = ((bits & (2**52 - 1)) + root_half).view(F64)
+    s = (m - 1) / (m + 1)
+    series = _polynomial(s * s, [2 / k for k in range(1, 15, 2)])
+    log = f.select(f.compare("one", x, 0), _fma(n, math.log(2), s * series), -1e200)
+    t = _at_least(_at_most(log * f.cast("fpext", y, F64), 110), -110)
+    shifted = _fma(t, math.log2(math.e), 1.5 * 2**52)
+    r = _fma(shifted - 1.5 * 2**52, -math.log(2), t)
+    scale = ((shifted.view(I64) + 1023) << 52).view(F64)
+    result = _polynomial(r, [1 / math.factorial(k) for k in range(10)]) * scale
+    negative_or_not_finite = f.compare("uge", x.view(I32), 0x7F800000)
+    unusual = negative_or_not_finite | f.compare("ueq", abs(y), math.inf)
+    return _library_where(unusual, f.cast("fptrunc", result, F32), "power", x, y)
+
+
+def _library_where(unusual: Val, result: Val, opcode: str, *operands: Val) -> Val:
+    """A result, with the lanes that inline code does not cover computed again by the C library."""
+    f = result.f
+    slot = f.stack(4 * max(result.lanes, 1))
+    f.store(result, slot)
+    with f.when(f.any_lane(unusual)):
+        f.store(f.select(unusual, _from_library(opcode, *operands), result), slot)
+    return f.load(result.type, slot)
+
+
+_INLINE: dict[str, Callable[..., Val]] = {
+    "exponential": _exp,
+    "exponential-minus-one": _expm1,
+    "exp2": _exp2,
+    "log": _log,
+    "log2": functools.partial(_log, binary=True),
+    "log-plus-one": _log1p,
+    "tanh": _tanh,
+    "erf": _erf,
+    "power": _power,
+    **{opcode: functools.partial(_trigonometric, opcode) for opcode in ("sine", "cosine", "tan")},
+}

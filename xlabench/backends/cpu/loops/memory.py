@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from xlabench.backends.cpu.host import Host
-from xlabench.backends.cpu.llvm import I1, I8, I32, PTR, Function, Val, const_vector, vector
+from xlabench.backends.cpu.llvm import I1, I8, I32, PTR, Function, Val, vector
 from xlabench.backends.cpu.loops.conversions import memory_type
 from xlabench.backends.cpu.loops.emitter import Emitter, Scope
 from xlabench.kernels.expr import Expr, MemRef
@@ -33,9 +32,9 @@ def interleaved(stores: Sequence[Store], var: Var | None) -> list[list[Store]]:
 
 
 class MemoryEmitter(Emitter):
-    def __init__(self, function: Function, host: Host, buffers: Callable[[int], Val]) -> None:
+    def __init__(self, function: Function, buffers: Callable[[int], Val]) -> None:
         """`buffers` gives the pointer in each of the kernel's slots."""
-        super().__init__(function, host)
+        super().__init__(function)
         self._buffers = buffers
         self.guarded: set[tuple[MemRef, Index]] = set()
         """Places that the enclosing branch or loop has found to be in their buffers."""
@@ -61,19 +60,16 @@ class MemoryEmitter(Emitter):
                 return self.f.address(I8, self._buffers(buffer.slot), buffer.byte_offset)
             name, text = f"@table{len(self.f.unit.globals)}", "\\" + buffer.table.hex("\\")
             self.f.unit.globals[name] = f'{name} = private constant [{len(buffer.table)} x i8] c"{text}", align 16'
-            return Val(PTR, name)
+            return Val(self.f, PTR, name)
 
         return self.hoisted(buffer, frozenset(), compute)
 
     def inside(self, buffer: MemRef, first: Val, lanes: int) -> Val:
         """Which of some neighbouring elements are in the buffer."""
         f = self.f
-        if buffer.size >= 1 << 30:
-            return f.compare(
-                "ult", f.binary("add", f.splat(first, lanes), const_vector(first.type, range(lanes))), buffer.size
-            )
-        near = f.cast("trunc", f.intrinsic("smin", f.intrinsic("smax", first, -lanes), buffer.size), I32)
-        return f.compare("ult", f.binary("add", f.splat(near, lanes), const_vector(I32, range(lanes))), buffer.size)
+        if buffer.size < 1 << 30:
+            first = f.cast("trunc", f.intrinsic("smin", f.intrinsic("smax", first, -lanes), buffer.size), I32)
+        return f.compare("ult", f.splat(first, lanes) + f.const_vector(first.type, range(lanes)), buffer.size)
 
     def prefetch(self, buffer: MemRef, pointer: Val, distance: int) -> None:
         if buffer.size * buffer.type.byte_size >= _LARGER_THAN_CACHE:
@@ -92,7 +88,7 @@ class MemoryEmitter(Emitter):
         """Where a vector starts, unless it is far outside: even with no lane on, an unmapped page is slow."""
         f, first = self.f, self.first_lane(offset)
         if max(-offset.low, offset.high - buffer.size) > _NEAR:
-            first = f.select(f.compare("ult", f.binary("add", first, lanes), buffer.size + lanes), first, 0)
+            first = f.select(f.compare("ult", first + lanes, buffer.size + lanes), first, 0)
         return f.address(memory_type(buffer.type), self.base(buffer), first)
 
     def _load(self, buffer: MemRef, offset: Index, shares: bool) -> Val:
@@ -101,14 +97,12 @@ class MemoryEmitter(Emitter):
         scope = self.vector_scope(offset.free)
         if scope is None or scope.vector is None:
             at = self.first_lane(offset)
-            return f.load(
-                element, f.address(element, base, f.select(f.compare("ult", at, buffer.size), at, 0) if checked else at)
-            )
+            return f.load_at(element, base, f.select(f.compare("ult", at, buffer.size), at, 0) if checked else at)
         lanes, stride = scope.lanes, offset.stride(scope.vector)
         if stride is None or abs(stride) > MAX_SHUFFLED_STRIDE:
             offsets = self.index(offset)
-            mask = self._both(scope.mask, self._holds(buffer, offset) if checked else None)
-            return f.load(vector(element, lanes), f.address(element, base, offsets), mask)
+            mask = _both(scope.mask, self._holds(buffer, offset) if checked else None)
+            return f.load_at(vector(element, lanes), base, offsets, mask)
         if stride == 1:
             mask = self._holds(buffer, offset) if checked else scope.mask
             pointer = self._nearby(buffer, offset, lanes)
@@ -124,9 +118,8 @@ class MemoryEmitter(Emitter):
 
         def load() -> Val:
             pointer = self._nearby(buffer, first, span)
-            return f.load(
-                vector(element, span), pointer, None if is_safe else self.inside(buffer, self.first_lane(first), span)
-            )
+            mask = None if is_safe else self.inside(buffer, self.first_lane(first), span)
+            return f.load(vector(element, span), pointer, mask)
 
         wide = self.hoisted((buffer, first, span), offset.free, load) if shares else load()
         return f.shuffle(wide, None, [start + lane * stride for lane in range(lanes)])
@@ -160,7 +153,7 @@ class MemoryEmitter(Emitter):
         first = f.address(element, self.base(buffer), self.first_lane(group[0].offset))
         for n, row in enumerate(rows):
             mask = scope.mask and f.shuffle(scope.mask, None, [(n * lanes + i) // len(rows) for i in range(lanes)])
-            f.store(row, f.address(element, first, n * lanes), mask)
+            f.store_at(row, first, n * lanes, mask)
 
     def _shared_guard(self, stores: Sequence[Store]) -> Val | None:
         """A scatter's one test, if a branch on it can enclose the reads of its target, which then need no check."""
@@ -176,18 +169,16 @@ class MemoryEmitter(Emitter):
         lanes = scope.lanes if scope else 0
         value = f.cast("zext", self.spread(store.value, lanes), element)
         guard = self.value(store.guard) if store.guard else None
-        mask = self._both(scope.mask if scope else None, guard if guard and guard.lanes else None)
+        mask = _both(scope.mask if scope else None, guard if guard and guard.lanes else None)
         stride = store.offset.stride(scope.vector) if scope and scope.vector else 1
         if stride == -1:
             backwards = range(lanes)[::-1]
             value, mask = f.shuffle(value, None, backwards), mask and f.shuffle(mask, None, backwards)
             at = self.first_lane(store.offset - (lanes - 1))
-        elif stride and 1 < stride <= MAX_SHUFFLED_STRIDE and self.host.vector_bytes == 64:
-            picks = [
-                n // stride if n % stride == 0 and n < lanes * stride else lanes
-                for n in range(lanes << (stride - 1).bit_length())
-            ]
-            none, every = (const_vector(I1, [bit] * lanes) for bit in (0, 1))
+        elif stride and 1 < stride <= MAX_SHUFFLED_STRIDE and f.host.vector_bytes == 64:
+            span = lanes << (stride - 1).bit_length()
+            picks = [n // stride if n % stride == 0 and n < lanes * stride else lanes for n in range(span)]
+            none, every = (f.const_vector(I1, [bit] * lanes) for bit in (0, 1))
             value, mask = f.shuffle(value, None, picks), f.shuffle(mask or every, none, picks)
             at = self.first_lane(store.offset)
         else:
@@ -201,5 +192,6 @@ class MemoryEmitter(Emitter):
         with f.when(guard):
             f.store(value, pointer, mask)
 
-    def _both(self, a: Val | None, b: Val | None) -> Val | None:
-        return self.f.binary("and", a, b) if a and b else a or b
+
+def _both(a: Val | None, b: Val | None) -> Val | None:
+    return a & b if a and b else a or b

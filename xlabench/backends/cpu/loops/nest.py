@@ -1,10 +1,9 @@
-"""Writes a scheduled stage as a function."""
+"""Writes each scheduled stage as a function."""
 
 from collections.abc import Sequence
 
-from xlabench.backends.cpu.host import Host
 from xlabench.backends.cpu.kernel import CompiledStage, StageFunction
-from xlabench.backends.cpu.llvm import I1, I64, Unit, Val, const, vector
+from xlabench.backends.cpu.llvm import I1, Unit, Val, vector
 from xlabench.backends.cpu.loops.conversions import memory_type
 from xlabench.backends.cpu.loops.emitter import Scope
 from xlabench.backends.cpu.loops.reductions import LoopEmitter
@@ -19,15 +18,23 @@ from xlabench.kernels.staging import reads_target, siblings
 _WORTH_VECTORS, _WORTH_PEELING = 1024, 1 << 15
 
 
-def write_stage(unit: Unit, symbol: str, schedule: LoopSchedule, host: Host) -> CompiledStage:
-    _Nest(StageFunction(unit, symbol), schedule, host).write()
-    return CompiledStage(symbol, schedule.block_count if schedule.parallel else 1)
+def write_stages(unit: Unit, name: str, schedules: Sequence[LoopSchedule]) -> list[CompiledStage]:
+    stages = []
+    for number, schedule in enumerate(schedules):
+        _Nest(f := StageFunction(unit, f"{name}_{number}"), schedule).write()
+        stages.append(CompiledStage(f.name, schedule.block_count if schedule.parallel else 1))
+    return stages
+
+
+def _overrun(load: Expr) -> int:
+    """How many elements outside its buffer a load may reach."""
+    return max(-load.index.low, load.index.high - load.buffer.size + 1)
 
 
 class _Nest:
-    def __init__(self, function: StageFunction, schedule: LoopSchedule, host: Host) -> None:
+    def __init__(self, function: StageFunction, schedule: LoopSchedule) -> None:
         self.f, self.schedule, self.stage = function, schedule, schedule.stage
-        self.emitter = LoopEmitter(function, host, self.stage.roots, function.buffer)
+        self.emitter = LoopEmitter(function, self.stage.roots, function.buffer)
         self.groups, self.rows = siblings(self.stage.reductions), self.stage.rows
         self.ranges: dict[Var, tuple[Val, Val]] = {}
         if self.groups and schedule.vector not in self.rows:
@@ -48,10 +55,10 @@ class _Nest:
             rest, fixed = item.index, {}
             for n, (var, block) in reversed(list(enumerate(schedule.blocks.items()))):
                 count = ceil_div(var.size, block)
-                start, rest = (f.binary("urem", rest, count), f.binary("udiv", rest, count)) if n else (rest, rest)
+                start, rest = (rest % count, rest // count) if n else (rest, rest)
                 if var in schedule.loops:
-                    start = f.binary("mul", start, block)
-                    self.ranges[var] = start, f.intrinsic("smin", f.binary("add", start, block), var.size)
+                    start = start * block
+                    self.ranges[var] = start, f.intrinsic("smin", start + block, var.size)
                 else:
                     fixed[var] = start
             with self.emitter.scope(Scope(f.block, fixed)):
@@ -89,30 +96,25 @@ class _Nest:
             index, stride = expr.index, expr.index.stride(var)
             if expr.op == "holds" and stride in (1, -1) and -index.low < var.size // 8:
                 tests[expr] = [index]
-            elif (
-                expr.op == "load"
-                and stride == 1
-                and 0 < max(-index.low, index.high - expr.buffer.size + 1) < expr.buffer.size // 8
-            ):
+            elif expr.op == "load" and stride == 1 and 0 < _overrun(expr) < expr.buffer.size // 8:
                 tests[expr] = [index, expr.buffer.size - 1 - index]
         return tests
 
     def _peeled(self, var: Var, start: Val | int, stop: Val | int, tests: dict[Expr, list[Index]]) -> None:
         """A loop over the inside without those tests, and one for each border with them."""
         f, emitter, lanes = self.f, self.emitter, self.schedule.lanes
-        start, stop = (bound if isinstance(bound, Val) else const(I64, bound) for bound in (start, stop))
-        low, high = start, stop
+        low, high = f.index(start), f.index(stop)
         for index in (index for indices in tests.values() for index in indices):
             first = emitter.first_lane(index - Index.of(var) * index.terms[var])
             if index.terms[var] > 0:
-                low = f.intrinsic("smax", low, f.binary("sub", const(I64, lanes - 1), first))
+                low = f.intrinsic("smax", low, lanes - 1 - first)
             else:
-                high = f.intrinsic("smin", high, f.binary("add", first, 1))
-        low = f.binary("and", f.intrinsic("smin", low, stop), -lanes)
-        high = f.intrinsic("smax", f.binary("and", high, -lanes), low)
+                high = f.intrinsic("smin", high, first + 1)
+        low = f.intrinsic("smin", low, stop) & -lanes
+        high = f.intrinsic("smax", high & -lanes, low)
 
         def inside(_: Sequence[Val]) -> list[Val]:
-            emitter.scopes[-1].known |= {expr: const(vector(I1, lanes), 1) for expr in tests if expr.op == "holds"}
+            emitter.scopes[-1].known |= {expr: f.const(vector(I1, lanes), 1) for expr in tests if expr.op == "holds"}
             emitter.guarded = {(expr.buffer, expr.index) for expr in tests if expr.op == "load"}
             self._inside([])
             emitter.guarded = set()
@@ -147,7 +149,7 @@ class _Nest:
             f.store(value, slot)
         base = emitter.base(store.buffer)
         for lane in range(scope.lanes):
-            offset, *values = (f.load(v.element, f.address(v.element, slot, lane)) for v, slot in zip(vectors, slots))
+            offset, *values = (f.load_at(v.element, slot, lane) for v, slot in zip(vectors, slots))
             with f.when(f.compare("sge", offset, 0)):
                 pointer = f.address(element, base, offset)
                 given = dict(zip(varying, values)) | {e: f.load(element, pointer) for e in needed if e.op == "current"}

@@ -6,7 +6,6 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from xlabench.backends.cpu.host import Host
 from xlabench.backends.cpu.llvm import VOID, Function, Val, vector
 from xlabench.backends.cpu.loops.conversions import register_type
 from xlabench.backends.cpu.loops.costs import Costs, weight
@@ -34,9 +33,9 @@ def registers_for(roots: Iterable[Expr], variables: Iterable[Var]) -> int:
 class LoopEmitter(MemoryEmitter):
     """Writes any expression."""
 
-    def __init__(self, function: Function, host: Host, roots: Sequence[Expr], buffers: Callable[[int], Val]) -> None:
-        super().__init__(function, host, buffers)
-        self.costs = Costs(host, roots)
+    def __init__(self, function: Function, roots: Sequence[Expr], buffers: Callable[[int], Val]) -> None:
+        super().__init__(function, buffers)
+        self.costs = Costs(function.host, roots)
         self._keep: dict[Expr, Var] = {}
 
     def needs(self, expr: Expr) -> Sequence[Expr]:
@@ -45,7 +44,7 @@ class LoopEmitter(MemoryEmitter):
     def compute(self, expr: Expr) -> Val:
         if expr.op == "reduce":
             self.reduce([expr])
-            return Val(VOID, "")
+            return Val(self.f, VOID, "")
         if expr.op == "result":
             return self.scopes[-1].known[expr.args[0], "result", expr.data]
         return super().compute(expr)
@@ -55,19 +54,16 @@ class LoopEmitter(MemoryEmitter):
         loops = [[e for reduction in group for e in reduction.elements] for group in groups if group[0].bound == (var,)]
 
         def inside(roots: Sequence[Expr], stop: Callable[[Expr], bool]) -> list[Expr]:
-            return [
-                e
-                for e in reachable(roots, lambda e: var in e.free and e.op != "reduce" and not stop(e))
-                if var in e.free
-            ]
+            reached = reachable(roots, lambda e: var in e.free and e.op != "reduce" and not stop(e))
+            return [e for e in reached if var in e.free]
 
         counts = Counter(e for roots in [*loops, last] for e in inside(roots, lambda e: False))
         room = _ROW_BYTES
         for expr in dict.fromkeys(e for roots in [*loops, last] for e in inside(roots, lambda e: counts[e] > 1)):
             size = var.size * expr.type.byte_size
-            if counts[expr] > 1 and expr.type != "pred" and expr.op != "reduce" and size <= room:  # noqa: SIM102
-                if work([expr], [var]) > 6:
-                    self._keep[expr], room = var, room - size
+            is_storable = expr.type != "pred" and expr.op != "reduce" and size <= room
+            if counts[expr] > 1 and is_storable and work([expr], [var]) > 6:
+                self._keep[expr], room = var, room - size
 
     def reduce(self, group: Sequence[Expr]) -> None:
         """Run sibling reductions in one loop, here."""
@@ -84,7 +80,7 @@ class LoopEmitter(MemoryEmitter):
             totals = self._combine(group, totals, self._across_lanes(group, self._in_lanes(group, var)))
         results = iter(totals)
         for reduction in group:
-            home.known[reduction] = Val(VOID, "")
+            home.known[reduction] = Val(self.f, VOID, "")
             home.known |= {(reduction, "result", n): next(results) for n in range(len(reduction.inits))}
 
     def _slowest_first(self, reduction: Expr) -> list[Var]:
@@ -96,9 +92,8 @@ class LoopEmitter(MemoryEmitter):
     def _nest(self, variables: Sequence[Var], body: Body, carried: Sequence[Val]) -> list[Val]:
         if not variables:
             return list(body(carried))
-        return self.loop(
-            variables[0], 0, variables[0].size, functools.partial(self._nest, variables[1:], body), carried
-        )
+        var, *inner = variables
+        return self.loop(var, 0, var.size, functools.partial(self._nest, inner, body), carried)
 
     def _combine(self, group: Sequence[Expr], left: Sequence[Val], right: Sequence[Val]) -> list[Val]:
         results: list[Val] = []
@@ -148,12 +143,11 @@ class LoopEmitter(MemoryEmitter):
         """Combine halves or, to keep the order, neighbours."""
         while (lanes := vectors[0].lanes) > 1:
             in_order = group[0].combiner.identity is None
-            picks = (
-                (range(0, lanes, 2), range(1, lanes, 2)) if in_order else (range(lanes // 2), range(lanes // 2, lanes))
-            )
+            neighbours, halves = (range(0, lanes, 2), range(1, lanes, 2)), (range(lanes // 2), range(lanes // 2, lanes))
+            picks = neighbours if in_order else halves
             left, right = ([self.f.shuffle(value, None, pick) for value in vectors] for pick in picks)
             vectors = self._combine(group, left, right)
-        return [self.f.lane(value, 0) for value in vectors]
+        return [self.f.lane_zero(value) for value in vectors]
 
     def _in_order(self, group: Sequence[Expr], var: Var, inits: Sequence[Val]) -> list[Val]:
         lanes = min(self.costs.width * 4, 1 << var.size.bit_length() - 1)
@@ -165,10 +159,8 @@ class LoopEmitter(MemoryEmitter):
 
         def row(so_far: Sequence[Val]) -> list[Val]:
             totals = self.vector_loop(var, 0, whole, lanes, chunk, so_far)
-            return (
-                self.loop(var, whole, var.size, lambda t: self._step(group, t, 0), totals)
-                if whole < var.size
-                else totals
-            )
+            if whole == var.size:
+                return totals
+            return self.loop(var, whole, var.size, lambda so_far: self._step(group, so_far, 0), totals)
 
         return self._nest(group[0].bound[:-1], row, inits)

@@ -48,8 +48,9 @@ class LoopSchedule:
         return math.prod(ceil_div(var.size, block) for var, block in self.blocks.items())
 
 
-def schedules(program: LoopProgram, host: Host, threads: int) -> list[LoopSchedule]:
-    done, pending = [], program.stages[::-1]
+def take_schedules(program: LoopProgram, host: Host, threads: int) -> list[LoopSchedule]:
+    """Schedule the stages that a program has so far, and remove them from it."""
+    done, pending, program.stages = [], program.stages[::-1], []
     while pending:
         stage = pending.pop()
         costs = Costs(host, stage.roots)
@@ -174,12 +175,6 @@ def _schedule(stage: LoopNest, costs: Costs, vector: Var | None, cost: float, th
         loops = [vector, *shared[:-1]]
     else:
         loops = shared + inner
-    return LoopSchedule(
-        stage,
-        blocks,
-        [var for var in loops if blocks.get(var) != 1],
-        vector,
-        lanes,
-        [],
-        any(block < var.size for var, block in blocks.items()),
-    )
+    loops = [var for var in loops if blocks.get(var) != 1]
+    is_parallel = any(block < var.size for var, block in blocks.items())
+    return LoopSchedule(stage, blocks, loops, vector, lanes, [], is_parallel)

@@ -16,37 +16,32 @@ def stage_tile(
 ) -> None:
     """The load is contiguous `across`, and will be read in vectors `along` the other variable."""
     f, buffer, element = emitter.f, load.buffer, memory_type(load.type)
-    side = min(emitter.host.vector_bytes // max(load.type.byte_size, 4), 16)
+    side = min(f.host.vector_bytes // max(load.type.byte_size, 4), 16)
     tile, base, stride = f.stack(TILE * TILE * load.type.byte_size), emitter.base(buffer), load.index.terms[along]
     checked = across.size % side or along.size % side or load.index.low < 0 or load.index.high >= buffer.size
 
     def slot(row: Val, column: Val) -> Val:
-        row, column = f.binary("sub", row, ranges[across][0]), f.binary("sub", column, ranges[along][0])
-        return f.address(element, tile, f.binary("add", f.binary("mul", row, TILE), column))
+        row, column = row - ranges[across][0], column - ranges[along][0]
+        return f.address(element, tile, row * TILE + column)
 
     with f.loop(*ranges[along], side) as columns, f.loop(*ranges[across], side) as rows:
         with emitter.scope(Scope(f.block, {along: columns.index, across: rows.index})):
             corner = emitter.first_lane(load.index)
-        starts = [f.binary("add", corner, n * stride) for n in range(side)]
-        square = [
-            f.load(
-                vector(element, side),
-                f.address(element, base, start),
-                emitter.inside(buffer, start, side) if checked else None,
-            )
-            for start in starts
-        ]
+        starts = [corner + n * stride for n in range(side)]
+        square = []
+        for start in starts:
+            pointer = f.address(element, base, start)
+            mask = emitter.inside(buffer, start, side) if checked else None
+            square.append(f.load(vector(element, side), pointer, mask))
         for start in starts:  # The next block's.
             emitter.prefetch(buffer, f.address(element, base, start), TILE * stride * load.type.byte_size)
         target = slot(rows.index, columns.index)
         for n, row in enumerate(f.transposed(square)):
-            f.store(row, f.address(element, target, n * TILE))
+            f.store_at(row, target, n * TILE)
 
     def read() -> Val:
-        inner = emitter.binder(along)
-        value = f.load(
-            vector(element, inner.lanes), slot(emitter.binder(across).variables[across], inner.variables[along])
-        )
+        outer, inner = emitter.binder(across), emitter.binder(along)
+        value = f.load(vector(element, inner.lanes), slot(outer.variables[across], inner.variables[along]))
         return f.compare("ne", value, 0) if load.type == "pred" else value
 
     emitter.staged[load], emitter.prefetch_distance = read, TILE * load.type.byte_size

@@ -107,12 +107,6 @@ class Matrices(NamedTuple):
         return Matrices(source, lanes, tuple(batch), tuple(rows), tuple(columns), tuple(depth))
 
 
-def has_dense_sums(source: Contraction) -> bool:
-    """Whether the terms of each sum are neighbours in both operands."""
-    depth = Matrices.of(source, Lanes.DEPTH).depth
-    return run_length(depth, "a") == run_length(depth, "b") == count(depth)
-
-
 def _neighbours_in_a(axes: Sequence[ContractionAxis]) -> list[ContractionAxis]:
     """Axes that together walk a's elements in order, up to enough for a few vectors."""
     chosen: list[ContractionAxis] = []

@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from xlabench.backends.cpu.llvm import I64, PTR, Function, Unit, Val, const
+from xlabench.backends.cpu.llvm import PTR, Function, Unit, Val
 from xlabench.backends.cpu.loops.conversions import memory_type
 from xlabench.backends.cpu.loops.emitter import Scope
 from xlabench.backends.cpu.loops.memory import MemoryEmitter
@@ -54,13 +54,10 @@ class Prologue(NamedTuple):
     outer: Var
     inner: Var
 
-    def load(self, vectors: Vectors, f: Function, buffers: Val, offset: Val, lanes: int, mask: Val | None) -> Val:
-        emitter = MemoryEmitter(f, vectors.host, functools.partial(_buffer_in, f, buffers))
+    def load(self, f: Function, buffers: Val, offset: Val, lanes: int, mask: Val | None) -> Val:
+        emitter = _emitter(f, buffers)
         emitter.prefetch_distance = 256
-        place = {
-            self.outer: f.binary("udiv", offset, self.inner.size),
-            self.inner: f.binary("urem", offset, self.inner.size),
-        }
+        place = {self.outer: offset // self.inner.size, self.inner: offset % self.inner.size}
         with emitter.scope(Scope(f.block, place, self.inner, lanes, mask)):
             value = emitter.spread(self.value, lanes)
         return f.select(mask, value, 0) if mask else value
@@ -96,9 +93,8 @@ class ProductLowering(Lowering):
             return _buffer(source)
         target = self.temporary(operand.shape.with_type(wide))
         if source.sizes != target.sizes:
-            zero = Tensor(
-                Shape.array(source.shape.element_type), scalar=self.graph.constant(source.shape.element_type, 0)
-            )
+            type_ = source.shape.element_type
+            zero = Tensor(Shape.array(type_), scalar=self.graph.constant(type_, 0))
             source = Tensor(operand.shape, "pad", [source, zero], {"padding": operand.padding})
         self.write([source], [target])
         return _buffer(target)
@@ -108,9 +104,8 @@ class ProductLowering(Lowering):
         shape, run = operand.shape, operand.shape.size
         while True:
             outer, inner = map(self.graph.fresh_variable, (shape.size // run, run))
-            value = self.element(
-                operand, unravel(Index(0, [(outer, run), (inner, 1)]), shape.dimensions, shape.strides)
-            )
+            offset = Index(0, [(outer, run), (inner, 1)])
+            value = self.element(operand, unravel(offset, shape.dimensions, shape.strides))
             atoms = [atom for expr in reachable([value]) for part in expr.index.parts() for atom in part.terms]
             divisions = [a for a in atoms if isinstance(a, Quotient | Remainder) and inner in a.numerator.terms]
             shorter = math.gcd(run, *(a.divisor // math.gcd(a.divisor, a.numerator.terms[inner]) for a in divisions))
@@ -125,9 +120,8 @@ class ProductLowering(Lowering):
         *longer, shortest = sorted({run for run in runs if run > 1}, reverse=True)
         for run in longer:
             epilogue = self._epilogue(run, wide)
-            if all(
-                expr.index.stride(epilogue.inner) is not None for expr in reachable(LoopNest(epilogue.stores).roots)
-            ):
+            read = reachable(LoopNest(epilogue.stores).roots)
+            if all(expr.index.stride(epilogue.inner) is not None for expr in read):
                 return epilogue
         return self._epilogue(shortest, wide)
 
@@ -147,10 +141,9 @@ class ProductLowering(Lowering):
     def finish_later(self, shape: Shape, parts: int) -> MemRef:
         """Room for the product as a sum of some arrays. This adds the stage that makes the results from those."""
         room = self.program.temporary(shape.element_type, shape.size * parts)
-        buffers = (
-            room._replace(size=shape.size, byte_offset=room.byte_offset + n * shape.byte_size) for n in range(parts)
-        )
-        total = functools.reduce(lambda a, b: Tensor(shape, "add", [a, b]), (Tensor(shape, buffer=b) for b in buffers))
+        offsets = (room.byte_offset + n * shape.byte_size for n in range(parts))
+        terms = (Tensor(shape, buffer=room._replace(size=shape.size, byte_offset=offset)) for offset in offsets)
+        total = functools.reduce(lambda a, b: Tensor(shape, "add", [a, b]), terms)
         self.product.opcode, self.product.operands, self.product.scalar = "copy", [total], None
         self.write(self.results, self.outputs)
         return room
@@ -164,8 +157,8 @@ def has_loops(tensors: Sequence[Tensor]) -> bool:
     return any(tensor.has(_LOOPS) or tensor.opcode == "fft" for tensor in upstream(tensors))
 
 
-def _buffer_in(f: Function, buffers: Val, slot: int) -> Val:
-    return f.load(PTR, f.address(PTR, buffers, slot))
+def _emitter(f: Function, buffers: Val) -> MemoryEmitter:
+    return MemoryEmitter(f, lambda slot: f.load_at(PTR, buffers, slot))
 
 
 def upstream(tensors: Sequence[Tensor], looks_through: Callable[[Tensor], bool] = lambda tensor: True) -> list[Tensor]:
@@ -185,32 +178,30 @@ def _buffer(tensor: Tensor) -> MemRef:
 
 def write_finish(unit: Unit, epilogue: Epilogue, vectors: Vectors) -> str:
     """The function that applies an epilogue to a block of sums while it is in the cache."""
-    f = Function(unit, "finish", FINISH, "internal")
+    f = Function(unit, "finish", *FINISH, "internal")
     buffers, _, sums, row_offsets, stride, rows, columns, offset, ahead = f.parameters
     stores, total, outer, inner = epilogue
     lanes, masks_are_free = vectors.lanes, vectors.host.vector_bytes == 64
 
-    emitter = MemoryEmitter(f, vectors.host, functools.partial(_buffer_in, f, buffers))
+    emitter = _emitter(f, buffers)
     loads = (expr for expr in reachable(LoopNest(stores).roots) if expr.is_access and expr is not total)
-    streams = {load.buffer: False for load in loads if load.index == stores[0].offset} | {
-        s.buffer: True for s in stores
-    }
-    whole = f.binary("and", columns, -lanes)
-    zero = const(I64, 0)
+    streams = {load.buffer: False for load in loads if load.index == stores[0].offset}
+    streams |= {store.buffer: True for store in stores}
+    whole, zero = columns & -lanes, f.index(0)
     spans = [(zero, columns, True)] if masks_are_free else [(zero, whole, False), (whole, columns, True)]
     with f.loop(0, rows) as i:
-        first = f.binary("add", offset, entry(f, row_offsets, i.index))
-        row = f.address(vectors.element, sums, f.binary("mul", i.index, stride))
-        start = f.binary("urem", first, inner.size) if outer.size > 1 else first
-        with emitter.scope(Scope(f.block, {outer: f.binary("udiv", first, inner.size)})):
+        first = offset + entry(f, row_offsets, i.index)
+        row = f.address(vectors.element, sums, i.index * stride)
+        start = first % inner.size if outer.size > 1 else first
+        with emitter.scope(Scope(f.block, {outer: first // inner.size})):
             for low, high, masked in spans:
                 with f.loop(low, high, lanes) as j:
-                    mask = f.first_lanes(f.binary("sub", columns, j.index), lanes) if masked else None
-                    scope = Scope(f.block, {inner: f.binary("add", start, j.index)}, inner, lanes, mask)
+                    mask = f.first_lanes(columns - j.index, lanes) if masked else None
+                    scope = Scope(f.block, {inner: start + j.index}, inner, lanes, mask)
                     scope.known[total] = vectors.load(f, vectors.wide, row, j.index)
                     with emitter.scope(scope):
                         emitter.store_all(stores)
-                    coming = f.binary("add", f.binary("add", first, ahead), j.index)
+                    coming = first + ahead + j.index
                     for array, writes in streams.items():
                         f.prefetch(f.address(memory_type(array.type), emitter.base(array), coming), writes=writes)
     return f.name

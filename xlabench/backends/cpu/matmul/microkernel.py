@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xlabench.backends.cpu.kernel import SharedRoutine
-from xlabench.backends.cpu.llvm import I64, PTR, Function, Unit, Val, const
+from xlabench.backends.cpu.llvm import I64, Function, Unit, Val
 from xlabench.backends.cpu.matmul.contraction import Lanes
 from xlabench.backends.cpu.matmul.vectors import Load, Vectors, entry
 from xlabench.core import ElementType
@@ -18,10 +18,6 @@ UNROLL = 4
 _COMING_TURNS = 4
 _ROOM_TO_PREFETCH = 16
 """Multiply-adds in a turn of the loop."""
-
-_PARAMETERS = dict.fromkeys(("a", "rows", "a_depth", "b", "b_columns", "b_depth", "sums"), PTR) | dict.fromkeys(
-    ("b_start", "stride", "depth", "columns", "adds"), I64
-)
 
 
 class Tile(NamedTuple):
@@ -54,40 +50,40 @@ class Tile(NamedTuple):
 @functools.cache
 def microkernel(tile: Tile, vectors: Vectors, stored: ElementType) -> SharedRoutine:
     symbol = f"microkernel.{stored}.{vectors}.{tile}"
-    return SharedRoutine(write_microkernel(unit := Unit(), symbol, tile, vectors, vectors.loader(stored)), str(unit))
+    return SharedRoutine.of(write_microkernel(Unit(vectors.host), symbol, tile, vectors, vectors.loader(stored)))
 
 
-def write_microkernel(unit: Unit, symbol: str, tile: Tile, vectors: Vectors, load: Load, linkage: str = "") -> str:
+def write_microkernel(unit: Unit, name: str, tile: Tile, vectors: Vectors, load: Load, linkage: str = "") -> Function:
     """sums[i, j] (+)= the sum over k of a[rows[i] + a_depth[k]] * b[b_start + j + b_depth[k]].
 
     With offsets from tables it reads any layout in place, and a convolution's windows too. Whatever the lanes run
     along must be neighbours in memory, and is not looked up.
     """
-    f = Function(unit, symbol, _PARAMETERS, linkage)
+    f = Function(unit, name, "a rows a_depth b b_columns b_depth sums", "b_start stride depth columns adds", linkage)
     *_, sums, _, stride, _, _, adds = f.parameters
     totals = _along_depth(f, tile, vectors) if tile.lanes is Lanes.DEPTH else _along_columns(f, tile, vectors, load)
-    rows = [f.address(vectors.element, sums, f.binary("mul", stride, i)) for i in range(tile.rows)]
+    rows = [f.address(vectors.element, sums, stride * i) for i in range(tile.rows)]
     targets = [f.address(totals[0].type, row, j) for row in rows for j in range(tile.vectors)]
     # At most one turn. Adding the earlier blocks last, and not starting from them, keeps the error small.
     with f.loop(0, f.intrinsic("smin", adds, 1), carried=totals) as added:
-        added.next = [vectors.add(f, x, f.load(x.type, target)) for x, target in zip(added.values, targets)]
+        added.next = [x + f.load(x.type, target) for x, target in zip(added.values, targets)]
     for total, target in zip(added.values, targets):
         f.store(total, target)
-    return symbol
+    return f
 
 
 def _along_columns(f: Function, tile: Tile, vectors: Vectors, load: Load) -> list[Val]:
     a, rows, a_depth, b, _, b_depth, _, b_start, _, depth, columns, _ = f.parameters
     element, lanes = vectors.element, vectors.lanes
     starts = range(0, tile.vectors * lanes, lanes)
-    mask = f.first_lanes(f.binary("sub", columns, starts[-1]), lanes) if tile.masked else None
+    mask = f.first_lanes(columns - starts[-1], lanes) if tile.masked else None
 
     def load_row(pointer: Val) -> list[Val]:
-        return [f.load(vectors.type, f.address(element, pointer, j), mask if j == starts[-1] else None) for j in starts]
+        return [f.load_at(vectors.type, pointer, j, mask if j == starts[-1] else None) for j in starts]
 
     def load_b(offset: Val) -> list[Val]:
         if mask:
-            return [load(f, b, f.binary("add", offset, j), lanes, mask if j == starts[-1] else None) for j in starts]
+            return [load(f, b, offset + j, lanes, mask if j == starts[-1] else None) for j in starts]
         row = load(f, b, offset, len(starts) * lanes, None)
         return [f.shuffle(row, None, range(j, j + lanes)) for j in starts]
 
@@ -96,21 +92,19 @@ def _along_columns(f: Function, tile: Tile, vectors: Vectors, load: Load) -> lis
     def turn(k: Val, step: int, so_far: Sequence[Val]) -> list[Val]:
         """At depth k + step. The steps of an unrolled turn become displacements in the addresses."""
         a_offset = entry(f, f.address(I64, a_depth, k), 0 if tile.dense_a else step)
-        pointers = [
-            f.address(element, f.address(element, row, a_offset), step if tile.dense_a else 0) for row in a_rows
-        ]
+        displacement = step if tile.dense_a else 0
+        pointers = [f.address(element, f.address(element, row, a_offset), displacement) for row in a_rows]
         if tile.dense_b:
-            first = f.address(element, b, f.binary("mul", k, len(starts) * lanes))
+            first = f.address(element, b, k * (len(starts) * lanes))
             right = load_row(f.address(element, first, step * len(starts) * lanes))
         else:
-            right = load_b(f.binary("add", b_start, entry(f, f.address(I64, b_depth, k), step)))
+            right = load_b(b_start + entry(f, f.address(I64, b_depth, k), step))
         if tile.lanes is Lanes.COLUMNS and len(so_far) >= _ROOM_TO_PREFETCH:
-            coming = entry(f, f.address(I64, rows, tile.rows), f.binary("and", f.binary("add", k, step), LOOKAHEAD - 1))
-            f.prefetch(f.address(element, a, f.binary("add", coming, a_offset)))
+            coming = entry(f, f.address(I64, rows, tile.rows), (k + step) & (LOOKAHEAD - 1))
+            f.prefetch(f.address(element, a, coming + a_offset))
         if tile.streams:
-            coming = f.address(
-                element, f.address(element, b, b_start), entry(f, f.address(I64, b_depth, _COMING_TURNS + step), k)
-            )
+            first = f.address(element, b, b_start)
+            coming = f.address(element, first, entry(f, f.address(I64, b_depth, _COMING_TURNS + step), k))
             for j in starts[:: 64 // vectors.host.vector_bytes]:
                 f.prefetch(f.address(element, coming, j))
         totals, products = iter(so_far), []
@@ -120,9 +114,10 @@ def _along_columns(f: Function, tile: Tile, vectors: Vectors, load: Load) -> lis
             products += [vectors.multiply_add(f, x, y, next(totals)) for x, y in zip(left, right)]
         return products
 
-    totals, unroll = [const(vectors.type, 0)] * (tile.rows * tile.vectors), UNROLL if tile.unrolled else 1
-    whole = f.binary("and", depth, -unroll) if unroll > 1 else const(I64, 0)
-    for start, stop, count in [(const(I64, 0), whole, unroll), (whole, depth, 1)][unroll == 1 :]:
+    totals, unroll = [f.const(vectors.type, 0)] * (tile.rows * tile.vectors), UNROLL if tile.unrolled else 1
+    whole = depth & -unroll if tile.unrolled else 0
+    spans: list[tuple[Val | int, Val | int, int]] = [(0, whole, unroll)] if tile.unrolled else []
+    for start, stop, count in [*spans, (whole, depth, 1)]:
         with f.loop(start, stop, count, totals) as k:
             k.next = functools.reduce(lambda so_far, step: turn(k.index, step, so_far), range(count), k.values)
         totals = k.values
@@ -133,25 +128,23 @@ def _along_depth(f: Function, tile: Tile, vectors: Vectors) -> list[Val]:
     a, rows, a_depth, b, b_columns, b_depth, _, b_start, _, depth, _, _ = f.parameters
     element, lanes = vectors.element, vectors.lanes
     a, b = f.address(element, a, entry(f, a_depth, 0)), f.address(element, b, entry(f, b_depth, 0))
-    b = f.address(element, b, f.binary("sub", b_start, entry(f, b_columns, 0)))
+    b = f.address(element, b, b_start - entry(f, b_columns, 0))
     a_rows = [f.address(element, a, entry(f, rows, i)) for i in range(tile.rows)]
     b_rows = [f.address(element, b, entry(f, b_columns, j)) for j in range(tile.vectors)]
 
     def added(totals: list[Val], k: Val, mask: Val | None) -> list[Val]:
-        left, right = (
-            [f.load(vectors.type, f.address(element, p, k), mask) for p in side] for side in (a_rows, b_rows)
-        )
+        left, right = ([f.load_at(vectors.type, p, k, mask) for p in side] for side in (a_rows, b_rows))
         remaining = iter(totals)
         return [vectors.multiply_add(f, x, y, next(remaining)) for x in left for y in right]
 
-    whole = f.binary("and", depth, -lanes)
-    with f.loop(0, whole, lanes, [const(vectors.type, 0)] * (tile.rows * tile.vectors)) as k:
+    whole = depth & -lanes
+    with f.loop(0, whole, lanes, [f.const(vectors.type, 0)] * (tile.rows * tile.vectors)) as k:
         k.next = added(k.values, k.index, None)
-    totals = added(k.values, whole, f.first_lanes(f.binary("sub", depth, whole), lanes)) if tile.masked else k.values
-    return [_sum_of_lanes(f, vectors, total) for total in totals]
+    totals = added(k.values, whole, f.first_lanes(depth - whole, lanes)) if tile.masked else k.values
+    return [_sum_of_lanes(f, total) for total in totals]
 
 
-def _sum_of_lanes(f: Function, vectors: Vectors, value: Val) -> Val:
+def _sum_of_lanes(f: Function, value: Val) -> Val:
     while (half := value.lanes // 2) > 0:
-        value = vectors.add(f, f.shuffle(value, None, range(half)), f.shuffle(value, None, range(half, 2 * half)))
-    return f.lane(value, 0)
+        value = f.shuffle(value, None, range(half)) + f.shuffle(value, None, range(half, 2 * half))
+    return f.lane_zero(value)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from xlabench.backends.cpu.host import Host
 from xlabench.backends.cpu.kernel import CompiledStage, CpuKernel, Linker, StageFunction
-from xlabench.backends.cpu.llvm import I8, VOID, const
-from xlabench.backends.cpu.loops.nest import write_stage
-from xlabench.backends.cpu.loops.schedule import schedules
+from xlabench.backends.cpu.llvm import I8, VOID
+from xlabench.backends.cpu.loops.nest import write_stages
+from xlabench.backends.cpu.loops.schedule import take_schedules
 from xlabench.backends.cpu.matmul import packing
 from xlabench.backends.cpu.matmul.contraction import Contraction
 from xlabench.backends.cpu.matmul.epilogue import GemmOperand, ProductLowering, has_loops, write_finish
@@ -48,33 +47,25 @@ class Form(NamedTuple):
 def plan_product(
     task: Task, opcode: str, forms: Callable[[Site], Iterable[Form]], host: Host, threads: int
 ) -> ProductPlan | None:
-    """None unless the task is a product, with or without a prologue and an epilogue."""
+    """For a task that is a product, with or without a prologue and an epilogue."""
     if all(node.opcode != opcode for node in task.body.nodes):
         return None
-    try:
-        lowering = ProductLowering(task, opcode)
-        if lowering.product.shape.element_type.is_complex:
-            make_real(lowering)
-        product = lowering.product
-        types = [tensor.shape.element_type for tensor in (product, *product.operands)]
-        if (
-            has_loops(product.operands)
-            or "pred" in types
-            or product.shape.size < 2
-            or not product.operands[0].shape.size
-        ):
-            return None
-        # Integers wrap, so a narrow sum is the low bits of a wide one.
-        wide = working_type(types) if types[0].is_float else ElementType.S64 if types[0].bits > 32 else ElementType.S32
-        instruction = DotInstruction.of(set(types[1:]), wide, host)
-        words = instruction and in_words(product, instruction, wide)
-        operands = words or product.operands
-        in_memory = product.shape.with_layout(lowering.outputs[0].shape.minor_to_major)
-        options = list(forms(replace(product.site, operands=tuple(x.shape for x in operands), declared=in_memory)))
-        vectors = Vectors(wide, host, instruction if words else None)
-        return ProductPlan(f"product_{task.key}", lowering, operands, options, vectors, threads) if options else None
-    except Unsupported:
+    lowering = ProductLowering(task, opcode)
+    if lowering.product.shape.element_type.is_complex:
+        make_real(lowering)
+    product = lowering.product
+    types = [tensor.shape.element_type for tensor in (product, *product.operands)]
+    if has_loops(product.operands) or "pred" in types or product.shape.size < 2 or not product.operands[0].shape.size:
         return None
+    # Integers wrap, so a narrow sum is the low bits of a wide one.
+    wide = working_type(types) if types[0].is_float else ElementType.S64 if types[0].bits > 32 else ElementType.S32
+    instruction = DotInstruction.of(set(types[1:]), wide, host)
+    words = instruction and in_words(product, instruction, wide)
+    operands = words or product.operands
+    in_memory = product.shape.with_layout(lowering.outputs[0].shape.minor_to_major)
+    options = list(forms(replace(product.site, operands=tuple(x.shape for x in operands), declared=in_memory)))
+    vectors = Vectors(wide, host, instruction if words else None)
+    return ProductPlan(f"product_{task.key}", lowering, operands, options, vectors, threads) if options else None
 
 
 class _Option(NamedTuple):
@@ -131,9 +122,7 @@ class ProductPlan:
             OperandSource(None, p.inner.size) if p else OperandSource(x.shape.element_type)
             for x, p in zip(operands, prologues)
         ]
-        options = (
-            option for form in forms for option in _options(form, sources, result, longest_run, vectors, threads)
-        )
+        options = (each for form in forms for each in _options(form, sources, result, longest_run, vectors, threads))
         form, self.schedule = min(options, key=lambda option: option.cycles(threads))
 
         weights = lowering.product.operands[1]
@@ -147,27 +136,27 @@ class ProductPlan:
         self.prologue = prologues[b] if form.operands[b].padding is None else None
         self.a = lowering.provide(operands[a], form.operands[a], wide)
         self.b = None if self.prologue else lowering.provide(operands[b], form.operands[b], wide)
-        self.before, program.stages = schedules(program, vectors.host, threads), []
+        self.before = take_schedules(program, vectors.host, threads)
         self.result = lowering.result
         if form.detour:
             self.result, self.epilogue = lowering.finish_later(form.detour.with_type(wide), self.schedule.parts), None
-        self.after = schedules(program, vectors.host, threads)
+        self.after = take_schedules(program, vectors.host, threads)
         workspaces = threads if self.schedule.items > 1 else 1
         self.workspace = program.temporary(ElementType.U8, self.schedule.thread_bytes * workspaces)
         self.scratch_bytes = program.scratch_bytes
 
     def kernel(self) -> CpuKernel:
-        unit, host = Linker(), self.vectors.host
-        stages = [write_stage(unit, f"{self.name}_copy_{n}", each, host) for n, each in enumerate(self.before)]
+        unit = Linker(self.vectors.host)
+        stages = write_stages(unit, f"{self.name}_copy", self.before)
         stages.append(self._write_product(unit))
-        stages += [write_stage(unit, f"{self.name}_finish_{n}", each, host) for n, each in enumerate(self.after)]
+        stages += write_stages(unit, f"{self.name}_finish", self.after)
         checks = self._write_checks(unit, self.checked) if self.checked else ()
-        return CpuKernel(str(unit), tuple(stages), self.scratch_bytes, tuple(unit.routines.values()), checks)
+        return unit.kernel(stages, self.scratch_bytes, checks=checks)
 
     def _write_checks(self, unit: Linker, weights: MemRef) -> tuple[CompiledStage, ...]:
         clear, check = StageFunction(unit, f"{self.name}_clear"), StageFunction(unit, f"{self.name}_check")
-        clear.store(const(I8, 0), clear.buffer(self.workspace.slot))
-        first, last = (check.binary("mul", item, _CHECKED_PER_ITEM) for item in (check.begin, check.end))
+        clear.store(clear.const(I8, 0), clear.buffer(self.workspace.slot))
+        first, last = (item * _CHECKED_PER_ITEM for item in (check.begin, check.end))
         arrays = check.buffer(weights.slot), check.buffer(self.workspace.slot)
         routine = unit.link(packing.find_non_finite(weights.type, self.vectors))
         check.call(VOID, routine, *arrays, first, check.intrinsic("smin", last, weights.size))
@@ -175,15 +164,12 @@ class ProductPlan:
 
     def _write_product(self, unit: Linker) -> CompiledStage:
         f, schedule, vectors = StageFunction(unit, self.name), self.schedule, self.vectors
-        finish = (
-            write_finish(unit, self.epilogue, vectors)
-            if self.epilogue
-            else unit.link(packing.store(self.result.type, vectors))
-        )
-        jobs = schedule.jobs(unit, finish, self.prologue and functools.partial(self.prologue.load, vectors))
-        workspace = f.start(self.workspace)
-        if schedule.items > 1:
-            workspace = f.address(I8, workspace, f.binary("mul", f.thread, schedule.thread_bytes))
+        if self.epilogue:
+            finish = write_finish(unit, self.epilogue, vectors)
+        else:
+            finish = unit.link(packing.store(self.result.type, vectors))
+        jobs = schedule.jobs(unit, finish, self.prologue and self.prologue.load)
+        workspace = f.workspace(self.workspace, schedule.thread_bytes, is_shared=schedule.items > 1)
         # A prologue's source is all the kernel's buffers.
         arrays = f.start(self.a), f.start(self.b) if self.b else f.parameters[0], f.start(self.result), workspace
         call_macrokernel(f, unit, vectors, jobs, arrays, f.begin, f.end)

@@ -9,15 +9,7 @@ from functools import cache, cached_property
 
 from xlabench.backends.cpu.kernel import ALIGNMENT, Linker
 from xlabench.backends.cpu.matmul import packing
-from xlabench.backends.cpu.matmul.contraction import (
-    Contraction,
-    Lanes,
-    Matrices,
-    count,
-    has_dense_sums,
-    run_length,
-    steps,
-)
+from xlabench.backends.cpu.matmul.contraction import Contraction, Lanes, Matrices, count, run_length, steps
 from xlabench.backends.cpu.matmul.macrokernel import TABLE_SLACK, Job
 from xlabench.backends.cpu.matmul.microkernel import LOOKAHEAD, Tile, microkernel, write_microkernel
 from xlabench.backends.cpu.matmul.tiling import Blocks, OperandSource, Reading, Tiling, tiles
@@ -63,7 +55,7 @@ class GemmSchedule:
             if a_size > max(b_size, _LARGEST_WIDENED) and (a.type is None or a.type.is_integer):
                 continue  # Quantized weights are widened as they are packed.
             widening = 0 if a.type is vectors.wide else COPY_CYCLES * a_size
-            if lanes is Lanes.DEPTH and not (b.type is vectors.wide and all(map(has_dense_sums, sources))):
+            if lanes is Lanes.DEPTH and not (b.type is vectors.wide and all(map(_has_dense_sums, sources))):
                 continue
             judges = [Matrices.of(source, lanes) for source in sources[:large]]
             for rank, tile in enumerate(tiles(vectors, lanes)):
@@ -123,20 +115,26 @@ class GemmSchedule:
             if b.type:
                 return unit.link(packing.pack(b.type, vectors, width))
             assert prologue is not None
-            return packing.write_pack(unit, f"pack.{width}", vectors, width, prologue, "internal")
+            return packing.write_pack(unit, f"pack.{width}", vectors, width, prologue, "internal").name
 
         @cache
         def multiply(tile: Tile, reading: Reading) -> str:
             if stored := b.type if reading is Reading.IN_PLACE else vectors.wide:
                 return unit.link(microkernel(tile, vectors, stored))
             assert prologue is not None
-            return write_microkernel(unit, f"microkernel.{tile}", tile, vectors, prologue, "internal")
+            return write_microkernel(unit, f"microkernel.{tile}", tile, vectors, prologue, "internal").name
 
         per_part = len(self.tilings) // self.parts
         return [
             _job(tiling, blocks, number // per_part, self.items // self.parts, finish, pack, multiply, unit)
             for number, (tiling, blocks) in enumerate(zip(self.tilings, self._blocks))
         ]
+
+
+def _has_dense_sums(source: Contraction) -> bool:
+    """Whether the terms of each sum are neighbours in both operands."""
+    depth = Matrices.of(source, Lanes.DEPTH).depth
+    return run_length(depth, "a") == run_length(depth, "b") == count(depth)
 
 
 def _places(tiling: Tiling, blocks: Blocks) -> tuple[dict[str, int], int]:

@@ -65,21 +65,15 @@ class Vectors:
     def load(
         self, f: Function, stored: ElementType, base: Val, offset: Val | int, mask: Val | None = None, lanes: int = 0
     ) -> Val:
-        element = memory_type(stored)
-        value = f.load(vector(element, lanes or self.lanes), f.address(element, base, offset), mask)
-        return convert(f, self.host, value, stored, self.wide)
+        value = f.load_at(vector(memory_type(stored), lanes or self.lanes), base, offset, mask)
+        return convert(f, value, stored, self.wide)
 
     def loader(self, stored: ElementType) -> Load:
         return lambda f, source, offset, lanes, mask: self.load(f, stored, source, offset, mask, lanes)
 
-    def add(self, f: Function, x: Val, y: Val) -> Val:
-        return f.binary("fadd" if self.wide.is_float else "add", x, y)
-
     def multiply_add(self, f: Function, x: Val, y: Val, total: Val) -> Val:
         if self.instruction is None:
-            return (
-                f.intrinsic("fmuladd", x, y, total) if self.wide.is_float else self.add(f, total, f.binary("mul", x, y))
-            )
+            return f.intrinsic("fmuladd", x, y, total) if self.wide.is_float else total + x * y
         bits = 8 * self.host.vector_bytes
         element = "bfloat" if self.wide.is_float else memory_type(self.instruction.value)
         narrow = vector(element, self.lanes * self.instruction.count)
@@ -91,7 +85,7 @@ class Vectors:
         if self.fuses_additions:
             return f.call(self.type, f"llvm.x86.avx512.vpdpwssd.{bits}", total, x, y)
         name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
-        return self.add(f, total, f.call(self.type, f"llvm.x86.{name}", x, y))
+        return total + f.call(self.type, f"llvm.x86.{name}", x, y)
 
     @property
     def fuses_additions(self) -> bool:
@@ -106,11 +100,11 @@ class Vectors:
 
 
 def entry(f: Function, table: Val, index: Val | int) -> Val:
-    return f.load(I64, f.address(I64, table, index))
+    return f.load_at(I64, table, index)
 
 
 @contextmanager
 def runs(f: Function, skipped: Val, count: Val, length: Val) -> Iterator[tuple[Val, Val]]:
     """Loop over [0, count) cut into runs, of which the first lacks `skipped` points. Gives each one's bounds."""
-    with f.loop(f.binary("mul", skipped, -1), count, length) as run:
-        yield f.intrinsic("smax", run.index, 0), f.intrinsic("smin", f.binary("add", run.index, length), count)
+    with f.loop(skipped * -1, count, length) as run:
+        yield f.intrinsic("smax", run.index, 0), f.intrinsic("smin", run.index + length, count)

@@ -82,7 +82,7 @@ class KernelCompiler:
         for symbol, source in kernel.routines:
             if (self._host, symbol) not in _routines and symbol not in self._pending_routines:
                 self._pending_routines[symbol] = self._workers.submit(object_cache.compiled, source, self._host)
-        self._pending[task.key] = kernel, self._start(kernel.source)
+        self._pending[task.key] = kernel, self._workers.submit(jit.emit, jit.parse(kernel.source), self._host)
         return kernel.scratch_bytes
 
     def finish(self, plan: Plan) -> Code:
@@ -110,14 +110,10 @@ class KernelCompiler:
         for key, (kernel, image) in self._pending.items():
             found = {symbol: _routines.get((self._host, symbol)) for symbol, _ in kernel.routines}
             imports = {symbol: library[symbol] for symbol, library in found.items() if library} | {**kernel.imports}
+            exports = [stage.symbol for stage in (*kernel.checks, *kernel.stages)]
             try:
-                library = jit.Library(
-                    image.result(), [stage.symbol for stage in kernel.checks + kernel.stages], imports
-                )
+                library = jit.Library(image.result(), exports, imports)
             except jit.MissingSymbolError:
                 continue
             self._loaded[key] = LoadedKernel(kernel, library)
             CACHE.put((key, self._host, self._threads), self._loaded[key])
-
-    def _start(self, source: str) -> Future[bytes]:
-        return self._workers.submit(jit.emit, jit.parse(source), self._host)

@@ -7,9 +7,9 @@ import time
 
 import numpy as np
 
-from xlabench.backends.cpu.host import this_host
+from xlabench.backends.cpu.host import Host, this_host
 from xlabench.backends.cpu.kernel import StageFunction
-from xlabench.backends.cpu.llvm import F32, I8, I64, Unit, Val, const, vector
+from xlabench.backends.cpu.llvm import F32, I8, I64, Unit, Val, vector
 from xlabench.backends.cpu.runtime import jit
 from xlabench.backends.cpu.runtime.native import COPY_ITEM_BYTES, native
 from xlabench.backends.cpu.runtime.pages import allocator
@@ -30,7 +30,7 @@ def measure_roofline(pool: ThreadPool) -> Roofline:
     pool.start()
     host = this_host()
     lanes, items = host.vector_bytes // 4, 32 * pool.threads
-    library = jit.load(_stages(lanes), host, ["multiply_adds", "read"], {})
+    library = jit.load(_stages(host), host, ["multiply_adds", "read"], {})
     sinks = np.zeros(_SINK_BYTES * pool.threads, np.uint8)
     seconds = _least_seconds(pool, library["multiply_adds"], [sinks.ctypes.data], items)
 
@@ -52,28 +52,28 @@ def measure_roofline(pool: ThreadPool) -> Roofline:
     )
 
 
-def _stages(lanes: int) -> str:
+def _stages(host: Host) -> str:
     """Each has enough independent chains to hide latency, and stores their sum so that none is dropped."""
-    unit, floats = Unit(), vector(F32, lanes)
+    unit, floats = Unit(host), vector(F32, host.vector_bytes // 4)
 
     def store_sum(f: StageFunction, values: list[Val]) -> None:
-        total = functools.reduce(lambda a, b: f.binary("fadd", a, b), values)
-        f.store(total, f.address(I8, f.buffer(0), f.binary("mul", f.thread, _SINK_BYTES)))
+        total = functools.reduce(lambda a, b: a + b, values)
+        f.store(total, f.address(I8, f.buffer(0), f.thread * _SINK_BYTES))
 
     f = StageFunction(unit, "multiply_adds")
-    factor, starts = const(floats, 0.75), [const(floats, n) for n in range(_CHAINS)]
-    with f.loop(f.binary("mul", f.begin, _ROUNDS), f.binary("mul", f.end, _ROUNDS), carried=starts) as loop:
+    factor, starts = f.const(floats, 0.75), [f.const(floats, n) for n in range(_CHAINS)]
+    with f.loop(f.begin * _ROUNDS, f.end * _ROUNDS, carried=starts) as loop:
         loop.next = [f.intrinsic("fmuladd", value, factor, factor) for value in loop.values]
     store_sum(f, loop.values)
 
     f = StageFunction(unit, "read")
     vectors, rounds = (f.cast("ptrtoint", f.buffer(number), I64) for number in (2, 3))
-    first, last = (f.binary("mul", bound, vectors) for bound in (f.begin, f.end))
+    first, last = (bound * vectors for bound in (f.begin, f.end))
     with f.loop(0, rounds):
         with f.loop(first, last, _LOADS, starts[:_LOADS]) as loop:
             at = f.address(floats, f.buffer(1), loop.index)
             loaded = [f.load(floats, f.address(floats, at, n)) for n in range(_LOADS)]
-            loop.next = [f.binary("fadd", a, b) for a, b in zip(loop.values, loaded)]
+            loop.next = [a + b for a, b in zip(loop.values, loaded)]
         store_sum(f, loop.values)
     return str(unit)
 

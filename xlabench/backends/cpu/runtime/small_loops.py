@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from xlabench.backends.cpu.host import this_host
 from xlabench.backends.cpu.kernel import CpuKernel
-from xlabench.backends.cpu.llvm import I1, I8, I32, I64, PTR, VOID, Function, Unit, Val, const
+from xlabench.backends.cpu.llvm import I8, I32, I64, PTR, VOID, Function, Unit, Val
 from xlabench.kernels.plan import Branch, Buffer, Copy, Launch, Loop, Plan, Step, walk
 from xlabench.kernels.plan.steps import blocks, dense_size
 
@@ -82,9 +83,7 @@ def _merged(loop: Loop, runs: int, kernels: Mapping[str, CpuKernel]) -> SmallLoo
             return None
     if work > _MOST_WORK or runs * len(steps) < _FEWEST_LAUNCHES:
         return None
-    if any(
-        kernel.routines or kernel.imports or any(stage.items > 1 for stage in kernel.stages) for kernel in used.values()
-    ):
+    if any(each.routines or each.imports or any(stage.items > 1 for stage in each.stages) for each in used.values()):
         return None
     if sum(len(used[step.task.key].source) for step in steps if isinstance(step, Launch) and step.task) > _MOST_SOURCE:
         return None
@@ -104,8 +103,8 @@ def _with_blended_stores(source: str) -> str:
 
 class _LoopMerger:
     def __init__(self, kernels: Mapping[str, CpuKernel]) -> None:
-        self.unit, self._kernels = Unit(), kernels
-        self._f = Function(self.unit, SYMBOL, {"buffers": PTR, "count": PTR, "stop": I64})
+        self.unit, self._kernels = Unit(this_host()), kernels
+        self._f = Function(self.unit, SYMBOL, "buffers count", "stop")
         self.buffers: list[Buffer] = []
         self._addresses: dict[int, Val] = {}
         self._homes: dict[int, tuple[Val, int]] = {}
@@ -127,13 +126,14 @@ class _LoopMerger:
                 holds = f.compare("ne", f.load(I8, self._address(loop.predicate)), 0)
                 lines += [f"br {holds}, label %body, label %done", "body:"]
             self._steps(loop.body)
-            f.store(f.binary("add", count, 1), counter)
+            f.store(count + 1, counter)
             lines += ["br label %again", "done:"]
         f.entry += lines
         f.store(count, count_at)
         for group in self._written:
             if group in self._homes:
-                self._copy(self._addresses[group], *self._homes[group])
+                home, size = self._homes[group]
+                f.memcpy(home, self._addresses[group], size)
 
     def _steps(self, steps: Sequence[Step]) -> None:
         f = self._f
@@ -141,13 +141,14 @@ class _LoopMerger:
             if isinstance(step, Launch) and step.task:
                 table = f.stack(8 * len(step.buffers))
                 for number, buffer in enumerate(step.buffers):
-                    f.store(self._address(buffer), f.address(PTR, table, number))
+                    f.store_at(self._address(buffer), table, number)
                 for symbol, items in self._kernels[step.task.key].stages:
                     if items:
-                        f.call(VOID, symbol, table, *(const(I64, n) for n in (0, items, 0)))
+                        f.call(VOID, symbol, table, 0, items, 0)
                 self._written.update({view.buffer.group: None for view in step.outputs})
             elif isinstance(step, Copy):
-                self._copy(self._address(step.source), self._address(step.target), step.size)
+                source = self._address(step.source)
+                f.memcpy(self._address(step.target), source, step.size)
                 self._written[step.target.group] = None
             elif isinstance(step, Branch):
                 at = self._address(step.selector.buffer)
@@ -163,15 +164,12 @@ class _LoopMerger:
         if buffer.group not in self._addresses:
             f = self._f
             with f.at(f.entry):
-                address = f.load(PTR, f.address(PTR, f.parameters[0], len(self.buffers)))
+                address = f.load_at(PTR, f.parameters[0], len(self.buffers))
                 size = dense_size(buffer.shape)
                 if size <= _LARGEST_LOCAL:
                     self._homes[buffer.group] = address, size
                     home, address = address, f.stack(size + _VECTOR_BYTES)
-                    self._copy(home, address, size)
+                    f.memcpy(address, home, size)
             self._addresses[buffer.group] = address
             self.buffers.append(buffer)
         return self._addresses[buffer.group]
-
-    def _copy(self, source: Val, target: Val, size: int) -> None:
-        self._f.call(VOID, "llvm.memcpy.p0.p0.i64", target, source, const(I64, size), const(I1, 0))

@@ -2,8 +2,9 @@
 
 import functools
 
+from xlabench.backends.cpu.host import Host
 from xlabench.backends.cpu.kernel import SharedRoutine
-from xlabench.backends.cpu.llvm import I1, I8, I32, I64, PTR, VOID, Function, Unit, Val, const, const_vector, vector
+from xlabench.backends.cpu.llvm import I1, I8, I32, I64, VOID, Function, Unit, Val, vector
 
 SLACK = 16
 """Elements past the end of the keys and of the items that may be written."""
@@ -11,62 +12,61 @@ _DIGITS, _BUCKETS = 4, 256
 
 
 @functools.cache
-def order_by(vector_bytes: int) -> SharedRoutine:
+def order_by(host: Host) -> SharedRoutine:
     """Stably sort by keys, so that at least the first `wanted` items are right.
 
     With `again`, start from the order that the items have, as for a more significant part of a long key.
     """
-    unit, lanes = Unit(), vector_bytes // 4
+    unit, lanes = Unit(host), host.vector_bytes // 4
     _write_sort(unit, lanes // 2)
-    parameters = dict.fromkeys(("keys", "items", "spare"), PTR) | dict.fromkeys(("count", "wanted", "again"), I64)
-    f = Function(unit, f"order_by.{vector_bytes}", parameters)
+    f = Function(unit, f"order_by.{host.vector_bytes}", "keys items spare", "count wanted again")
     keys, items, spare, count, wanted, again = f.parameters
-    groups = f.binary("and", f.binary("add", f.binary("shl", wanted, 1), lanes - 1), -lanes)
+    groups = ((wanted << 1) + (lanes - 1)) & -lanes
     is_fresh = f.compare("eq", again, 0)
-    selects = f.binary("and", is_fresh, f.compare("sle", f.binary("shl", groups, 1), count))
-    f.store(const(vector(I32, lanes), -1), f.address(I32, keys, count))
+    selects = is_fresh & f.compare("sle", groups << 1, count)
+    f.store_at(f.const(vector(I32, lanes), -1), keys, count)
 
-    with f.loop(0, f.select(is_fresh, const(I64, 0), count)) as i:
+    with f.loop(0, f.select(is_fresh, 0, count)) as i:
         position = f.cast("zext", f.load(I32, slot := f.address(I64, items, i.index)), I64)
-        f.store(_item(f, f.load(I32, f.address(I32, keys, position)), position), slot)
+        f.store(_item(f, f.load_at(I32, keys, position), position), slot)
 
     # Each of `groups` interleaved groups has a least key. The wanted-th of those bounds the keys that can matter.
     with f.loop(0, f.select(selects, groups, f.select(is_fresh, count, 0)), lanes) as j:
-        with f.loop(j.index, count, f.select(selects, groups, count), [const(vector(I32, lanes), -1)]) as i:
-            i.next = [f.intrinsic("umin", i.values[0], f.load(vector(I32, lanes), f.address(I32, keys, i.index)))]
-        f.store(_item(f, i.values[0], _positions(f, j.index, lanes)), f.address(I64, items, j.index))
+        with f.loop(j.index, count, f.select(selects, groups, count), [f.const(vector(I32, lanes), -1)]) as i:
+            i.next = [f.intrinsic("umin", i.values[0], f.load_at(vector(I32, lanes), keys, i.index))]
+        f.store_at(_item(f, i.values[0], _positions(f, j.index, lanes)), items, j.index)
     f.call(VOID, "sort", items, spare, f.select(selects, groups, count))
 
     with f.when(selects):
-        bound = f.binary("lshr", f.load(I64, f.address(I64, items, f.binary("sub", wanted, 1))), 32)
+        bound = f.load_at(I64, items, wanted - 1) >> 32
         f.call(VOID, "sort", items, spare, _collect(f, keys, items, count, f.splat(f.cast("trunc", bound, I32), lanes)))
-    return SharedRoutine(f.name, str(unit))
+    return SharedRoutine.of(f)
 
 
 def _item(f: Function, key: Val, position: Val) -> Val:
-    return f.binary("or", f.binary("shl", f.cast("zext", key, I64), 32), position)
+    return (f.cast("zext", key, I64) << 32) | position
 
 
 def _positions(f: Function, first: Val, lanes: int) -> Val:
-    return f.binary("add", f.splat(first, lanes), const_vector(I64, range(lanes)))
+    return f.splat(first, lanes) + f.const_vector(I64, range(lanes))
 
 
 def _collect(f: Function, keys: Val, items: Val, count: Val, bound: Val) -> Val:
     """Make items of the keys up to a bound, and count them."""
-    with f.loop(0, count, bound.lanes, [const(I64, 0)]) as i:
-        hits = f.compare("ule", f.load(bound.type, f.address(I32, keys, i.index)), bound)
+    with f.loop(0, count, bound.lanes, [f.const(I64, 0)]) as i:
+        hits = f.compare("ule", f.load_at(bound.type, keys, i.index), bound)
         word = f"i{bound.lanes}"
         bits = f.cast("zext", f.op(word, f"bitcast {hits} to {word}"), I64)
-        i.next = [f.binary("add", i.values[0], f.intrinsic("ctpop", bits))]
+        i.next = [i.values[0] + f.intrinsic("ctpop", bits)]
         with f.loop(i.values[0], i.next[0], carried=[bits]) as hit:
-            position = f.binary("add", i.index, f.intrinsic("cttz", hit.values[0], const(I1, 1)))
-            f.store(_item(f, f.load(I32, f.address(I32, keys, position)), position), f.address(I64, items, hit.index))
-            hit.next = [f.binary("and", hit.values[0], f.binary("sub", hit.values[0], 1))]
+            position = i.index + f.intrinsic("cttz", hit.values[0], f.const(I1, 1))
+            f.store_at(_item(f, f.load_at(I32, keys, position), position), items, hit.index)
+            hit.next = [hit.values[0] & (hit.values[0] - 1)]
     return i.values[0]
 
 
 def _write_sort(unit: Unit, lanes: int) -> None:
-    f = Function(unit, "sort", {"items": PTR, "spare": PTR, "count": I64}, "internal")
+    f = Function(unit, "sort", "items spare", "count", "internal")
     items, spare, count = f.parameters
     most = 16 * lanes
     with f.when(f.compare("sle", count, most)):
@@ -79,24 +79,20 @@ def _by_rank(f: Function, items: Val, spare: Val, count: Val, lanes: int, most: 
     """An item's place is the number of smaller ones. That is quadratic, but has no branch and fills vectors."""
     type_, distinct, ranks = vector(I64, lanes), f.stack(8 * most), f.stack(8 * most)
     with f.loop(0, count, lanes) as i:
-        f.store(some := f.load(type_, f.address(I64, items, i.index)), f.address(I64, spare, i.index))
-        tied_by_order = f.binary(
-            "or", f.binary("and", f.binary("lshr", some, 16), -1 << 16), _positions(f, i.index, lanes)
-        )
-        f.store(tied_by_order, f.address(I64, distinct, i.index))
+        f.store_at(some := f.load_at(type_, items, i.index), spare, i.index)
+        tied_by_order = ((some >> 16) & (-1 << 16)) | _positions(f, i.index, lanes)
+        f.store_at(tied_by_order, distinct, i.index)
     with f.loop(0, count, 2 * lanes) as i:
-        starts = [i.index, f.binary("add", i.index, lanes)]
-        mine = [f.load(type_, f.address(I64, distinct, start)) for start in starts]
-        with f.loop(0, count, carried=[const(type_, 0)] * 2) as j:
-            other = f.splat(f.load(I64, f.address(I64, distinct, j.index)), lanes)
-            j.next = [
-                f.binary("sub", n, f.cast("sext", f.compare("slt", other, x), I64)) for n, x in zip(j.values, mine)
-            ]
+        starts = [i.index, i.index + lanes]
+        mine = [f.load_at(type_, distinct, start) for start in starts]
+        with f.loop(0, count, carried=[f.const(type_, 0)] * 2) as j:
+            other = f.splat(f.load_at(I64, distinct, j.index), lanes)
+            j.next = [n - f.cast("sext", f.compare("slt", other, x), I64) for n, x in zip(j.values, mine)]
         for start, rank in zip(starts, j.values):
-            f.store(rank, f.address(I64, ranks, start))
+            f.store_at(rank, ranks, start)
     with f.loop(0, count) as i:
-        item, rank = (f.load(I64, f.address(I64, array, i.index)) for array in (spare, ranks))
-        f.store(item, f.address(I64, items, rank))
+        item, rank = (f.load_at(I64, array, i.index) for array in (spare, ranks))
+        f.store_at(item, items, rank)
 
 
 def _by_digits(f: Function, items: Val, spare: Val, count: Val, lanes: int) -> None:
@@ -104,32 +100,30 @@ def _by_digits(f: Function, items: Val, spare: Val, count: Val, lanes: int) -> N
     counts, wide = f.stack(4 * _DIGITS * _BUCKETS), vector(I32, 2 * lanes)
 
     def counter(array: Val, i: Val | int, digit: Val) -> Val:
-        byte = f.load(I8, f.address(I8, f.address(I64, array, i), f.binary("add", digit, 4)))
-        return f.address(I32, f.address(I32, counts, f.binary("mul", digit, _BUCKETS)), f.cast("zext", byte, I64))
+        byte = f.load_at(I8, f.address(I64, array, i), digit + 4)
+        return f.address(I32, f.address(I32, counts, digit * _BUCKETS), f.cast("zext", byte, I64))
 
     def take_next(slot: Val) -> Val:
-        f.store(f.binary("add", taken := f.load(I32, slot), 1), slot)
+        f.store((taken := f.load(I32, slot)) + 1, slot)
         return f.cast("zext", taken, I64)
 
     with f.loop(0, _DIGITS * _BUCKETS, 2 * lanes) as i:
-        f.store(const(wide, 0), f.address(I32, counts, i.index))
+        f.store_at(f.const(wide, 0), counts, i.index)
     with f.loop(0, count) as i:
         for n in range(_DIGITS):
-            take_next(counter(items, i.index, const(I64, n)))
+            take_next(counter(items, i.index, f.index(n)))
     with f.loop(0, _DIGITS, carried=[items, spare]) as digit:
         source, target = digit.values
         differs = f.compare("ne", f.cast("zext", f.load(I32, counter(source, 0, digit.index)), I64), count)
         with f.when(differs):
-            buckets = f.address(I32, counts, f.binary("mul", digit.index, _BUCKETS))
-            with f.loop(0, _BUCKETS, carried=[const(I32, 0)]) as bucket:
-                bucket.next = [
-                    f.binary("add", bucket.values[0], f.load(I32, slot := f.address(I32, buckets, bucket.index)))
-                ]
+            buckets = f.address(I32, counts, digit.index * _BUCKETS)
+            with f.loop(0, _BUCKETS, carried=[f.const(I32, 0)]) as bucket:
+                bucket.next = [bucket.values[0] + f.load(I32, slot := f.address(I32, buckets, bucket.index))]
                 f.store(bucket.values[0], slot)
             with f.loop(0, count) as i:
                 place = take_next(counter(source, i.index, digit.index))
-                f.store(f.load(I64, f.address(I64, source, i.index)), f.address(I64, target, place))
+                f.store_at(f.load_at(I64, source, i.index), target, place)
         digit.next = [f.select(differs, target, source), f.select(differs, source, target)]
     ended_aside = f.op(I1, f"icmp ne {digit.values[0]}, {items.ref}")
     with f.loop(0, f.select(ended_aside, count, 0), lanes) as i:
-        f.store(f.load(vector(I64, lanes), f.address(I64, spare, i.index)), f.address(I64, items, i.index))
+        f.store_at(f.load_at(vector(I64, lanes), spare, i.index), items, i.index)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xlabench.backends.cpu.host import Host
-from xlabench.backends.cpu.kernel import ALIGNMENT, CompiledStage, CpuKernel, StageFunction
-from xlabench.backends.cpu.llvm import I8, I32, I64, VOID, Unit, Val, const
+from xlabench.backends.cpu.kernel import ALIGNMENT, CompiledStage, CpuKernel, Linker, StageFunction
+from xlabench.backends.cpu.llvm import I8, I32, I64, VOID, Val
 from xlabench.backends.cpu.loops.emitter import Scope
 from xlabench.backends.cpu.loops.memory import MemoryEmitter
 from xlabench.backends.cpu.sorting.merge import write_merge_sort
@@ -34,11 +34,10 @@ class RowSort:
         self.scratch_bytes = self.thread_bytes * (threads if self.items > 1 else 1)
 
     def kernel(self) -> CpuKernel:
-        f = StageFunction(unit := Unit(), f"sort_{self.task.key}")
+        f = StageFunction(unit := Linker(self.host), f"sort_{self.task.key}")
         if self.row.size:
-            self._write(f)
-        routines = (order_by(self.host.vector_bytes),) if isinstance(self.order, list) else ()
-        return CpuKernel(str(unit), (CompiledStage(f.name, self.items),), self.scratch_bytes, routines)
+            self._write(f, unit)
+        return unit.kernel([CompiledStage(f.name, self.items)], self.scratch_bytes)
 
     def _offset(self, shape: Shape, position: Var) -> Index:
         """Of an element of the current row. Rows are taken in the order in which the first operand stores them."""
@@ -57,24 +56,19 @@ class RowSort:
     def _applied(self, exprs: Sequence[Expr], left: Var, right: Var) -> list[Expr]:
         return self.graph.apply(exprs, [x for pair in zip(self._elements(left), self._elements(right)) for x in pair])
 
-    def _write(self, f: StageFunction) -> None:
+    def _write(self, f: StageFunction, unit: Linker) -> None:
         left, right, place = map(self.graph.fresh_variable, (self.length, self.length, self.wanted))
         order = self._applied(self.order if isinstance(self.order, list) else [self.order], left, right)
         values = [*self._elements(left), self.graph.index(Index.of(left))]
-        stores = [
-            Store(
-                MemRef(slot, shape.element_type, shape.size),
-                self._offset(shape, place),
-                value.to(shape.element_type),
-                (),
-            )
-            for slot, (shape, value) in enumerate(zip(self.task.outputs, values), len(self.task.inputs))
-        ]
-        emitter = MemoryEmitter(f, self.host, f.buffer)
+        stores = []
+        for slot, (shape, value) in enumerate(zip(self.task.outputs, values), len(self.task.inputs)):
+            type_ = shape.element_type
+            stores.append(Store(MemRef(slot, type_, shape.size), self._offset(shape, place), value.to(type_), ()))
+        emitter = MemoryEmitter(f, f.buffer)
         scratch = f.buffer(len(self.task.inputs) + len(stores))
-        items = f.address(I8, scratch, f.binary("mul", f.thread, self.thread_bytes * (self.items > 1)))
+        items = f.address(I8, scratch, f.thread * (self.thread_bytes * (self.items > 1)))
         spare, keys = (f.address(I64, items, n * self.capacity) for n in (1, 2))
-        first, last = (f.binary("udiv", f.binary("mul", i, self.row.size), self.items) for i in (f.begin, f.end))
+        first, last = (i * self.row.size // self.items for i in (f.begin, f.end))
 
         def less(a: Val, b: Val) -> Val:
             with emitter.scope(Scope(f.block, {left: a, right: b})):
@@ -84,15 +78,8 @@ class RowSort:
             if isinstance(self.order, list):
                 for n, word in enumerate(reversed(order)):
                     self._write_keys(emitter, word, left, keys)
-                    counts = (self.length, self.wanted if len(order) == 1 else self.length, n)
-                    f.call(
-                        VOID,
-                        order_by(self.host.vector_bytes).symbol,
-                        keys,
-                        items,
-                        spare,
-                        *(const(I64, n) for n in counts),
-                    )
+                    wanted = self.wanted if len(order) == 1 else self.length
+                    f.call(VOID, unit.link(order_by(self.host)), keys, items, spare, self.length, wanted, n)
             else:
                 items = write_merge_sort(f, items, spare, self.length, less)
             with f.loop(0, self.wanted) as i:
@@ -104,7 +91,7 @@ class RowSort:
         f, lanes = emitter.f, self.host.vector_bytes // 4
 
         def write(_: Sequence[Val]) -> list[Val]:
-            f.store(emitter.spread(word, lanes), f.address(I32, keys, emitter.binder(position).variables[position]))
+            f.store_at(emitter.spread(word, lanes), keys, emitter.binder(position).variables[position])
             return []
 
         emitter.vector_loop(position, 0, self.length, lanes, write)
