@@ -97,3 +97,10 @@ def test_update(key, method, ufunc):
 def test_updates_add_up_at_a_repeated_index_and_are_dropped_outside():
     module = xb.computation("f32[2,3]", "s32[4]")(lambda x, i: x.at[i, i].add(1).at[:, 2].subtract(5))
     assert xb.evaluate(module, np.zeros((2, 3)), [1, 1, 0, 7]).value.tolist() == [[1, 0, -5], [0, 2, -5]]
+
+
+@pytest.mark.parametrize(
+    ("type_", "number"), [("u32", 0xFFFFFFFF), ("s64", -(2**40)), ("u64", 2**63 + 1), ("f64", 1e300)]
+)
+def test_a_python_number_need_only_fit_the_other_operands_type(type_, number):
+    assert np.asarray(xb.evaluate(xb.computation(f"{type_}[]")(lambda x: x + number), 0)).item() == number

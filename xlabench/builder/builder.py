@@ -19,6 +19,7 @@ from xlabench.builder.inference import result_shape
 from xlabench.builder.location import BuildError, caller, mistake
 from xlabench.builder.tracer import Tracer
 from xlabench.core import ElementType, Error, Literal, Shape, ShapeError
+from xlabench.core.literal import as_array
 from xlabench.core.pytree import PyTree
 from xlabench.ir import Body, Metadata, Module, Node
 from xlabench.ir.function import PythonFunction
@@ -140,7 +141,7 @@ class Builder:
             return self.add("tuple", *map(self.lift, value, likes))
         if like is None or not like.is_array or isinstance(value, Literal):
             return self.constant(value)
-        return self.constant(value, Shape.array(like.element_type, _literal(value).shape.dimensions))
+        return self.constant(_literal(value, type_=like.element_type))
 
     def typed(self, *values: Any) -> list[Tracer]:
         """Values as this computation's. Python numbers and NumPy arrays take the type of the first that has one."""
@@ -348,9 +349,9 @@ def as_shape(spec: ShapeLike | Any) -> Shape:
         raise mistake(error) from None
 
 
-def _literal(value: Any, shape: ShapeLike | None = None) -> Literal:
+def _literal(value: Any, shape: ShapeLike | None = None, type_: ElementType | None = None) -> Literal:
     try:
-        return Literal.of(value, shape)
+        return Literal.of(value, Shape.array(type_, as_array(value).shape) if type_ else shape)
     except Error as error:
         raise mistake(f"cannot make a constant of {reprlib.repr(value)}: {error}") from None
 

@@ -68,7 +68,7 @@ class Literal(Displayable):
         if isinstance(value, tuple):
             parts = [Literal.of(part) for part in value]
             return Literal(Shape.tuple_of(p.shape for p in parts), tuple(p.value for p in parts))
-        array = _as_array(value)
+        array = as_array(value)
         python_type = None if hasattr(value, "dtype") else {"f": "f32", "i": "s32", "c": "c64"}.get(array.dtype.kind)
         return Literal.of(array, Shape.array(python_type or array.dtype, array.shape))
 
@@ -78,7 +78,7 @@ class Literal(Displayable):
         shape = shape_of(shape)
         if not shape.is_sparse:
             raise ShapeError(f"{shape} is not sparse; a sparse shape looks like f32[9,9]sparse{{4}}")
-        values, indices = _as_array(values), _as_array(indices)
+        values, indices = as_array(values), as_array(indices)
         count = values.size
         values = conform(values, Shape.array(shape.element_type, [count]))
         if indices.ndim == 1 and (shape.rank == 1 or count == 0) and len(indices) == count:
@@ -225,7 +225,7 @@ def _is_stored(values: Array) -> Array:
     return np.asarray(data.any(axis=-1))
 
 
-def _as_array(value: Any) -> Array:
+def as_array(value: Any) -> Array:
     if hasattr(value, "mask") and np.ma.is_masked(value):
         raise ShapeError("expected an array, got one with masked elements; say what they are with .filled(...)")
     if not isinstance(value, np.ndarray) and str(getattr(value, "dtype", "")).startswith("key<"):
@@ -251,7 +251,7 @@ def conform(value: Any, shape: Shape) -> Value:
         return tuple(conform(part, element) for part, element in zip(value, shape.elements))
     if not shape.is_array:
         return np.zeros((), shape.element_type.dtype)
-    array, wanted = _as_array(value), shape.element_type
+    array, wanted = as_array(value), shape.element_type
     if array.shape != shape.dimensions and not _within_bounds(array.shape, shape):
         raise ShapeError(f"expected {shape.text(layout=False)}, got dimensions {list(array.shape)}")
     if array.dtype == wanted.dtype:
