@@ -41,7 +41,7 @@ _BLOCK_BYTES, _MOST_ROWS = 128 << 10, 64
 
 
 def plan(task: Task, host: Host, threads: int) -> AttentionPlan | None:
-    if sum(node.opcode == "dot" for node in task.body.nodes) != 2:
+    if sum(node.opcode == "dot" for node in task.body.nodes) != 2 or task.workspaces:
         return None
     # With the rows in the lanes neither keys nor values need packing, but a mask in memory would be gathered.
     lowering = _AttentionLowering(task, host, rows_in_lanes=True)

@@ -10,7 +10,7 @@ from xlabench.kernels.task import Task
 
 def plan(task: Task, host: Host, threads: int) -> RowSort | None:
     root = task.root
-    if not task.is_sort or root.operands != tuple(p.name for p in task.body.parameters):
+    if not task.is_sort or task.workspaces or root.operands != tuple(p.name for p in task.body.parameters):
         return None
     lowering = Lowering(task)
     graph, types = lowering.graph, [shape.element_type for shape in task.inputs]
