@@ -42,9 +42,9 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f"; did you mean {close[0]!r}?" if close else ""
 
 
-def plural(count: int, noun: str) -> str:
-    """Such as `1 argument` and `1,024 arguments`."""
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+def plural(count: int, noun: str, nouns: str = "") -> str:
+    """Such as `1 argument` and `1,024 arguments`. `nouns` is an irregular plural."""
+    return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
 
 
 def failure_text(error: BaseException) -> str:

@@ -165,7 +165,7 @@ class Shape(Displayable):
     @property
     def has_layout(self) -> bool:
         """Whether every array inside has one. Tokens and opaque values need none."""
-        return all(leaf.layout or not leaf.is_array for _, leaf in self.leaves())
+        return all(leaf.layout or not leaf.is_array for leaf in self.arrays)
 
     @property
     def is_dense(self) -> bool:
@@ -266,6 +266,11 @@ class Shape(Displayable):
         for i, element in enumerate(self.elements):
             for path, leaf in element.leaves():
                 yield (i, *path), leaf
+
+    @property
+    def arrays(self) -> list[Shape]:
+        """The same without their paths."""
+        return [leaf for element in self.elements for leaf in element.arrays] if self.is_tuple else [self]
 
     def at(self, path: ShapeIndex) -> Shape:
         return functools.reduce(lambda shape, i: shape.elements[i], path, self)

@@ -188,6 +188,9 @@ class Editor:
     def constant(self, literal: Literal, *, parents: Sequence[Node]) -> Node:
         return self.add("constant", attrs={"value": literal}, shape=literal.shape, parents=parents)
 
+    def element(self, whole: Node, index: int, parent: Node) -> Node:
+        return self.add("get-tuple-element", [whole], {"index": index}, parents=[parent])
+
     def adopt(self, node: Node, *, at: Node) -> Node:
         """Insert a ready-made instruction at another's place, renamed if its name is taken."""
         return self._insert(node._replace(name=self._namer.fresh(node.name)), at)

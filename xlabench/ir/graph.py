@@ -45,6 +45,10 @@ class Node(NamedTuple):
     origin: Origin | None = None
     """None until a pass makes or changes it."""
 
+    @staticmethod
+    def parameter(name: str, shape: Shape, number: int) -> Node:
+        return Node(name, "parameter", shape, attrs={"number": number})
+
     @property
     def op(self) -> Op | None:
         return find_op(self.opcode)
@@ -140,10 +144,20 @@ class Body:
         in_order = operands == parameters or (operands[::-1] == parameters and root.has(Trait.COMMUTATIVE))
         return root.opcode if len(parameters) == 2 and in_order and root.has(Trait.ELEMENTWISE) else None
 
+    def operand_shapes(self, node: Node) -> tuple[Shape, ...]:
+        by_name = self.by_name
+        return tuple([by_name[name].shape for name in node.operands])
+
+    def through(self, name: str, *opcodes: str) -> Node:
+        """An instruction or, while that has one of some opcodes, its first operand."""
+        node = self[name]
+        while node.opcode in opcodes and node.operands:
+            node = self[node.operands[0]]
+        return node
+
     def site(self, node: Node, bodies: Mapping[str, Body], runtime: Runtime | None = None) -> Site:
         """An instruction as its op's rules see it."""
-        by_name = self.by_name
-        return Site(tuple([by_name[name].shape for name in node.operands]), node.attrs, node.shape, bodies, runtime)
+        return Site(self.operand_shapes(node), node.attrs, node.shape, bodies, runtime)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Body, (self.name, self.nodes, self.root, self.extras)

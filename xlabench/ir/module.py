@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import linecache
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -55,7 +55,7 @@ class Module(Displayable):
         """Whether it is what each of several partitions runs. Before that, its shapes are those of whole arrays."""
         if self.header.partitions == 1:
             return False
-        is_annotated = self.meshes or any(node.sharding for body in self.bodies.values() for node in body.nodes)
+        is_annotated = self.meshes or any(node.sharding for node in self.nodes)
         return "_spmd" in self.entry_name or not is_annotated
 
     @property
@@ -82,6 +82,15 @@ class Module(Displayable):
         return tuple(Computation(self, body) for body in self.bodies.values())
 
     @property
+    def instructions(self) -> tuple[Instruction, ...]:
+        """Those of every computation, callees first."""
+        return tuple(Instruction(self, body, node) for body in self.bodies.values() for node in body.nodes)
+
+    @property
+    def nodes(self) -> Iterator[Node]:
+        return itertools.chain.from_iterable(body.nodes for body in self.bodies.values())
+
+    @property
     def signature(self) -> ProgramShape:
         """The shapes and layouts in which the caller passes arguments and gets the result."""
         return self.stated_signature or self.entry_body.program_shape
@@ -98,7 +107,7 @@ class Module(Displayable):
             choices = ", ".join(f"{body.name}/{name}" for body in found[:5])
             raise Error(f"{name!r} is ambiguous in {self.name}; write one of {choices}")
         if not found:
-            names = (node.name for body in self.bodies.values() for node in body.nodes)
+            names = (node.name for node in self.nodes)
             raise Error(f"{self.name} has no instruction {path!r}{did_you_mean(name, names)}")
         return Instruction(self, found[0], found[0][name])
 
@@ -270,6 +279,15 @@ class Instruction(Displayable):
     @property
     def called_computations(self) -> tuple[Computation, ...]:
         return tuple(Computation(self.module, self.module.bodies[name]) for name in self.node.callees)
+
+    @property
+    def fused_instructions(self) -> tuple[Instruction, ...]:
+        """Those inside a fusion. Any other instruction has none."""
+        return self.called_computations[0].instructions if self.opcode == "fusion" else ()
+
+    def through(self, *opcodes: str) -> Instruction:
+        """Itself or, while that has one of some opcodes, its first operand."""
+        return Instruction(self.module, self.body, self.body.through(self.name, *opcodes))
 
     @property
     def metadata(self) -> Metadata:
