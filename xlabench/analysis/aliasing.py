@@ -2,31 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Container, Iterator, Mapping
-from typing import TypeAlias, TypeVar
+from collections.abc import Container, Mapping
 
 from xlabench.core import Shape
+from xlabench.core.nesting import leaves, nest
 from xlabench.ir import Body, Node
-from xlabench.ops import Trait
+from xlabench.ops import OPS, Trait
 from xlabench.ops.control import branches
-
-T = TypeVar("T")
-Tree: TypeAlias = T | list["Tree[T]"]
-"""Something for each array of a shape: tuples are lists."""
 
 WIDE_CONCATENATE = 64
 """With more operands than this, each is written by a launch of its own, so that those of one shape share a kernel."""
 SHORT_ROW = 4
 """Kernels spell out a reduction of up to so many elements for each use, so it may read after a write."""
-
-
-def flatten(tree: Tree[T]) -> list[T]:
-    return [leaf for part in tree for leaf in flatten(part)] if isinstance(tree, list) else [tree]
-
-
-def unflatten(shape: Shape, leaves: Iterator[T]) -> Tree[T]:
-    return [unflatten(element, leaves) for element in shape.elements] if shape.is_tuple else next(leaves)
 
 
 def arrays_of(shape: Shape) -> list[Shape]:
@@ -35,40 +24,33 @@ def arrays_of(shape: Shape) -> list[Shape]:
 
 def unchanged_results(body: Body, callees: Mapping[str, list[int | None]]) -> list[int | None]:
     """For each array of a computation's result, the array of its parameters that it is, if any."""
-    origins: dict[str, Tree[int | None]] = {}
-    count = 0
-    for parameter in body.parameters:
-        first, count = count, count + len(arrays_of(parameter.shape))
-        origins[parameter.name] = unflatten(parameter.shape, iter(range(first, count)))
+    numbers = itertools.count()
+    origins = {parameter.name: nest(parameter.shape, numbers) for parameter in body.parameters}
     types = [leaf.element_type for parameter in body.parameters for leaf in arrays_of(parameter.shape)]
 
-    def through(callee: str, operands: tuple[str, ...]) -> list[int | None]:
-        given: list[int | None] = flatten([origins[name] for name in operands])
+    def through(callee: str, *operands: object) -> list[int | None]:
+        given = leaves(operands)
         return [None if number is None else given[number] for number in callees[callee]]
 
     for node in body.nodes:
-        if node.opcode == "parameter":
+        if node.name in origins:
             continue
-        shapes = arrays_of(node.shape)
+        operands, shapes = [origins[name] for name in node.operands], arrays_of(node.shape)
         found: list[int | None] = [None] * len(shapes)
-        if node.opcode == "tuple":
-            found = flatten([origins[name] for name in node.operands])
-        elif node.opcode == "get-tuple-element" and isinstance(elements := origins[node.operands[0]], list):
-            found = flatten(elements[node.attrs["index"]])
-        elif node.has(Trait.PASSES_THROUGH):
-            found = flatten(origins[node.operands[0]])
+        if node.has(Trait.STRUCTURAL):
+            found = leaves(OPS[node.opcode].forwarded(node.attrs, operands))
         elif node.opcode == "call":
-            found = through(node.attrs["to_apply"], node.operands)
+            found = through(node.attrs["to_apply"], *operands)
         elif node.opcode == "while":
-            state: list[int | None] = flatten(origins[node.operands[0]])
+            state = leaves(operands[0])
             found = [state[i] if kept == i else None for i, kept in enumerate(callees[node.attrs["body"]])]
         elif node.opcode == "conditional":
-            choices = [through(name, (operand,)) for name, operand in zip(branches(node.attrs), node.operands[1:])]
-            found = [numbers[0] if len(set(numbers)) == 1 else None for numbers in zip(*choices)]
+            choices = map(through, branches(node.attrs), operands[1:])
+            found = [each[0] if len(set(each)) == 1 else None for each in zip(*choices)]
         # Where float types are mixed, a value is rounded on its way.
         kept = (n if n is not None and types[n] is shape.element_type else None for n, shape in zip(found, shapes))
-        origins[node.name] = unflatten(node.shape, kept)
-    return flatten(origins[body.root])
+        origins[node.name] = nest(node.shape, kept)
+    return leaves(origins[body.root])
 
 
 def overwritable_parameters(kernel: Body) -> frozenset[int]:

@@ -22,17 +22,13 @@ def run_counts(module: Module) -> Counter[str]:
             if caller.opcode == "while":
                 trips = trips_of(caller)
                 counts[name] += counts[caller.body.name] * (1 if trips is None else trips)
-            elif not caller.node.has(Trait.APPLIES_SCALARS) and not caller.opcode.endswith(("-update", "-done")):
+            elif not caller.node.has(Trait.APPLIES_SCALARS | Trait.CONTINUES):
                 counts[name] += counts[caller.body.name]
     return counts
 
 
 def kernels_in(module: Module) -> list[Instruction]:
     """Of a module that XLA has compiled, the instructions that do work when it runs."""
-    idle = Trait.CONTROL_FLOW | Trait.GIVEN | Trait.FORWARDS
-    return [
-        Instruction(module, body, node)
-        for body in sequential_bodies(module)
-        for node in body.nodes
-        if not node.has(idle) and node.opcode != "bitcast" and not node.opcode.endswith(("-update", "-done"))
-    ]
+    idle = Trait.CONTROL_FLOW | Trait.GIVEN | Trait.FORWARDS | Trait.CONTINUES
+    bodies = sequential_bodies(module)
+    return [Instruction(module, body, node) for body in bodies for node in body.nodes if not node.has(idle)]

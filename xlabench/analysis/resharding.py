@@ -9,8 +9,9 @@ from pathlib import PureWindowsPath
 from typing import Literal, NamedTuple
 
 from xlabench.analysis.copies import nearest
+from xlabench.core import Shape
 from xlabench.ir import Instruction, Module
-from xlabench.ops import Trait
+from xlabench.ops import Site, Trait
 
 Kind = Literal["written", "sum", "disagreement", "whole"]
 
@@ -154,36 +155,26 @@ def _identity(instruction: Instruction) -> Hashable:
     return instruction.metadata.op_name or instruction.name, instruction.stack[:1], instruction.shape.dimensions
 
 
+def _first_array(value: Instruction) -> Shape:
+    return next(value.shape.leaves(), ((), value.shape))[1]
+
+
 def _labels(user: Instruction, number: int) -> list[int | str]:
     """For each dimension of an operand: the result's that it becomes, or that it is summed, or needed whole."""
-    node, shape = user.node, next(user.operands[number].shape.leaves())[1]
-    result, dimensions = next(user.shape.leaves(), ((), user.shape))[1], range(shape.rank)
-    if user.opcode == "dot" and number < 2:
-        side = ("lhs", "rhs")[number]
-        batch, summed = node.attrs[f"{side}_batch_dims"], node.attrs[f"{side}_contracting_dims"]
-        free = [d for d in dimensions if d not in (*batch, *summed)]
-        places = dict(
-            zip((*batch, *free), (*range(len(batch)), *range(result.rank)[-len(free) if number else len(batch) :]))
-        )
-        return [f"summed {summed.index(d)}" if d in summed else places[d] for d in dimensions]
-    if user.opcode == "reduce":
-        kept = [d for d in dimensions if d not in node.attrs["dimensions"]]
-        return [kept.index(d) if d in kept else "summed" for d in dimensions]
+    node, operands = user.node, tuple(map(_first_array, user.operands))
+    shape, result, dimensions = operands[number], _first_array(user), range(operands[number].rank)
+    if node.op and node.op.indexing:
+        loops = node.op.indexing(Site(operands, node.attrs, result, {})).operands[number]
+        return [loop if loop < result.rank else f"summed {loop}" for loop in loops]
     if user.opcode == "sort":
         return ["needed" if d in node.attrs["dimensions"] else d for d in dimensions]
     if user.opcode == "reduce-window":
         return ["needed" if each.size > 1 else d for d, each in zip(dimensions, node.attrs["window"])]
-    if user.opcode == "broadcast":
-        return list(node.attrs["dimensions"])
-    if user.opcode == "transpose":
-        return [node.attrs["dimensions"].index(d) for d in dimensions]
     if user.opcode == "reshape":
         starts = {math.prod(result.dimensions[:d]): d for d in range(result.rank)}
         found = [starts.get(math.prod(shape.dimensions[:d])) for d in dimensions]
         parts = user.operands[0].sharding.tiles if user.operands[0].sharding else (1,) * shape.rank
         return ["needed" if d is None or result.dimensions[d] % n else d for d, n in zip(found, parts)]
-    if node.has(Trait.ELEMENTWISE) or user.opcode == "copy":
-        return list(dimensions)
     # Of any other op, only the sizes tell. What has gone is summed if the op sums at all.
     lost = "summed" if node.has(Trait.CONTRACTION | Trait.SCATTERS) or user.opcode == "gather" else "needed"
     is_opaque = user.opcode == "custom-call" or not (node.has(Trait.MOVES_DATA | Trait.REDUCTION) or lost == "summed")

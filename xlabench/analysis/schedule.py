@@ -5,18 +5,13 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections.abc import Callable, Sequence
+from typing import Any
 
-from xlabench.analysis.aliasing import (
-    Tree,
-    arrays_of,
-    flatten,
-    unflatten,
-    update_count,
-    updated_parameters,
-)
+from xlabench.analysis.aliasing import arrays_of, update_count, updated_parameters
+from xlabench.core.nesting import leaves, nest
 from xlabench.ir import Body, Module, Node
 from xlabench.ir.graph import post_order
-from xlabench.ops import Trait
+from xlabench.ops import OPS, Trait
 
 
 class Scheduling:
@@ -39,7 +34,7 @@ class Scheduling:
         self._makes: list[list[int]] = []
         self._reads: list[list[int]] = []
         self._updates: list[list[int]] = []
-        arrays: dict[str, Tree[int]] = {}
+        arrays: dict[str, Any] = {}
         for node in body.nodes:
             arrays[node.name] = self._add(node, [arrays[name] for name in node.operands], body, module)
         self._readers: list[list[int]] = [[] for _ in self._sizes]
@@ -47,24 +42,21 @@ class Scheduling:
             for array in reads:
                 self._readers[array].append(number)
         self._uses = [len(readers) for readers in self._readers]
-        for array in flatten(arrays[body.root]):
+        for array in leaves(arrays[body.root]):
             self._uses[array] += 1
 
-    def _add(self, node: Node, operands: list[Tree[int]], body: Body, module: Module) -> Tree[int]:
-        result: Tree[int] | None = None
-        if node.opcode == "tuple":
-            result = operands
-        elif node.opcode == "get-tuple-element" and isinstance(operands[0], list):
-            result = operands[0][node.attrs["index"]]
-        elif node.opcode == "bitcast" or node.has(Trait.PASSES_THROUGH):
+    def _add(self, node: Node, operands: list[Any], body: Body, module: Module) -> Any:
+        """Gives the numbers of its arrays, nested as its shape is."""
+        first, read = len(self._sizes), []
+        if node.has(Trait.STRUCTURAL):
+            result = OPS[node.opcode].forwarded(node.attrs, operands)
+        elif node.has(Trait.FORWARDS):
             result = operands[0]
-        first = len(self._sizes)
-        read: list[int] = flatten(operands if result is None else [])
-        if result is None:
+        else:
             is_state = node.opcode == "parameter" and body.name != module.entry_name
             is_free = node.has(Trait.GIVEN) and not is_state
             self._sizes += [0 if is_free else shape.byte_size for shape in arrays_of(node.shape)]
-            result = unflatten(node.shape, iter(range(first, len(self._sizes))))
+            result, read = nest(node.shape, itertools.count(first)), leaves(tuple(operands))
         self._makes.append(list(range(first, len(self._sizes))))
         self._reads.append(list(dict.fromkeys(read)))
         self._updates.append([read[number] for number in _updated_operands(node, module)])

@@ -1,14 +1,9 @@
 """The element rules of complex numbers, in terms of their parts. At infinities and on branch cuts they follow C99."""
 
 import math
-from collections.abc import Callable
 
 from xlabench.kernels.expr import COMPLEX_RULES, F64, Expr
 from xlabench.kernels.scalar import SCALAR_RULES, copy_sign, make_complex
-
-
-def _rule(opcode: str) -> Callable[[Callable[..., Expr]], Callable[..., Expr]]:
-    return lambda function: COMPLEX_RULES.setdefault(opcode, function)
 
 
 def _is_infinite(x: Expr) -> Expr:
@@ -32,8 +27,8 @@ COMPLEX_RULES |= {
     "add": lambda z, w: make_complex(z.real + w.real, z.imag + w.imag),
     "subtract": lambda z, w: make_complex(z.real - w.real, z.imag - w.imag),
     "multiply": lambda z, w: make_complex(z.real * w.real - z.imag * w.imag, z.real * w.imag + z.imag * w.real),
-    "maximum": lambda z, w: z.where(_has_nan(z) | ~_has_nan(w) & _compare(z, w, "GE"), w),
-    "minimum": lambda z, w: z.where(_has_nan(z) | ~_has_nan(w) & _compare(z, w, "LE"), w),
+    "maximum": lambda z, w: z.where(_has_nan(z) | ~_has_nan(w) & (z >= w), w),
+    "minimum": lambda z, w: z.where(_has_nan(z) | ~_has_nan(w) & (z <= w), w),
     "clamp": SCALAR_RULES["clamp"],
     "rsqrt": lambda z: (1 / z.apply("sqrt")).unless(_is_infinite(z.real) | _is_infinite(z.imag), 0),
     "sine": lambda z: _turned(_turned(z, 1).apply("sinh"), -1),
@@ -46,7 +41,7 @@ def _has_nan(z: Expr) -> Expr:
     return z.real.is_nan | z.imag.is_nan
 
 
-@_rule("compare")
+@COMPLEX_RULES.on("compare")
 def _compare(z: Expr, w: Expr, direction: str) -> Expr:
     """By the real parts, and then the imaginary ones."""
     if direction in ("EQ", "NE"):
@@ -56,7 +51,7 @@ def _compare(z: Expr, w: Expr, direction: str) -> Expr:
     return decided | z.real.equals(w.real) & z.imag.compare(direction, w.imag)
 
 
-@_rule("divide")
+@COMPLEX_RULES.on("divide")
 def _divide(z: Expr, w: Expr) -> Expr:
     """Smith's method, which squares neither part."""
     is_flat = abs(w.real) >= abs(w.imag)
@@ -79,18 +74,18 @@ def _hypot(x: Expr, y: Expr) -> tuple[Expr, Expr]:
     return (a * a + b * b).apply("sqrt").unless(_is_infinite(x) | _is_infinite(y), math.inf), scale
 
 
-@_rule("abs")
+@COMPLEX_RULES.on("abs")
 def _abs(z: Expr) -> Expr:
     size, scale = _hypot(z.real, z.imag)
     return (size * scale).to(z.real.type)
 
 
-@_rule("sign")
+@COMPLEX_RULES.on("sign")
 def _sign(z: Expr) -> Expr:
     return make_complex(z.real / abs(z), z.imag / abs(z)).unless(abs(z).equals(0), 0)
 
 
-@_rule("sqrt")
+@COMPLEX_RULES.on("sqrt")
 def _sqrt(z: Expr) -> Expr:
     x, y = z.real, z.imag
     size, scale = _hypot(x, y)
@@ -100,7 +95,7 @@ def _sqrt(z: Expr) -> Expr:
     return root.unless(_is_infinite(y), make_complex(abs(y), y))
 
 
-@_rule("exponential")
+@COMPLEX_RULES.on("exponential")
 def _exponential(z: Expr) -> Expr:
     """Where e^x overflows its products may not, so there it is applied in two halves."""
     x, y = z.real, z.imag
@@ -112,7 +107,7 @@ def _exponential(z: Expr) -> Expr:
     return value.unless(is_lost, make_complex(size, (y - y).where(x > 0, 0)))
 
 
-@_rule("exponential-minus-one")
+@COMPLEX_RULES.on("exponential-minus-one")
 def _exponential_minus_one(z: Expr) -> Expr:
     x, y = z.real, z.imag
     half = (y * 0.5).apply("sine")
@@ -120,7 +115,7 @@ def _exponential_minus_one(z: Expr) -> Expr:
     return make_complex(real, _times(x.apply("exponential"), y.apply("sine")))
 
 
-@_rule("log")
+@COMPLEX_RULES.on("log")
 def _log(z: Expr) -> Expr:
     size, scale = _hypot(z.real, z.imag)
     real = size.apply("log") + scale.apply("log") if scale.op != "constant" else size.apply("log")
@@ -131,35 +126,35 @@ def _log(z: Expr) -> Expr:
     return make_complex(real.to(z.real.type), z.imag.apply("atan2", z.real))
 
 
-@_rule("log-plus-one")
+@COMPLEX_RULES.on("log-plus-one")
 def _log_plus_one(z: Expr) -> Expr:
     x, y = z.real, z.imag
     far = make_complex(x + 1, y).apply("log")
     return make_complex(far.real.unless(abs(z) < 0.5, (x * (x + 2) + y * y).apply("log-plus-one") * 0.5), far.imag)
 
 
-@_rule("power")
+@COMPLEX_RULES.on("power")
 def _power(z: Expr, w: Expr) -> Expr:
     """In c128, since the logarithm's error is multiplied by the exponent."""
     z, w = (make_complex(each.real.to(F64), each.imag.to(F64)) for each in (z, w))
     value = (w * z.apply("log")).apply("exponential")
-    value = value.unless(_compare(z, z.like(0), "EQ"), z.like(0).where(w.real > 0, complex(math.nan, math.nan)))
-    return value.unless(_compare(w, w.like(0), "EQ"), 1)
+    value = value.unless(z.equals(0), z.like(0).where(w.real > 0, complex(math.nan, math.nan)))
+    return value.unless(w.equals(0), 1)
 
 
-@_rule("sinh")
+@COMPLEX_RULES.on("sinh")
 def _sinh(z: Expr) -> Expr:
     x, y = z.real, z.imag
     return make_complex(x.apply("sinh") * y.apply("cosine"), _times(x.apply("cosh"), y.apply("sine")))
 
 
-@_rule("cosh")
+@COMPLEX_RULES.on("cosh")
 def _cosh(z: Expr) -> Expr:
     x, y = z.real, z.imag
     return make_complex(x.apply("cosh") * y.apply("cosine"), _times(x.apply("sinh"), y.apply("sine")))
 
 
-@_rule("tanh")
+@COMPLEX_RULES.on("tanh")
 def _tanh(z: Expr) -> Expr:
     """Kahan's formula, which subtracts nothing."""
     x, tangent = z.real, z.imag.apply("tan")
@@ -171,7 +166,7 @@ def _tanh(z: Expr) -> Expr:
     return near.unless(abs(x) > (20 if x.type is F64 else 10), far)
 
 
-@_rule("logistic")
+@COMPLEX_RULES.on("logistic")
 def _logistic(z: Expr) -> Expr:
     small = z.where(z.real < 0, -z).apply("exponential")
     return small.where(z.real < 0, 1) / (small + 1)

@@ -11,7 +11,7 @@ from xlabench.core import ElementType, Shape
 from xlabench.core.nesting import leaves
 from xlabench.ir import Body
 from xlabench.kernels import complex_rules, scalar  # noqa: F401
-from xlabench.kernels.expr import Combiner, Expr
+from xlabench.kernels.expr import Combiner, Expr, Rules
 from xlabench.kernels.index import Index, combination, variables_for
 from xlabench.kernels.program import LoopProgram
 from xlabench.kernels.values import Tensor, Unsupported, flatten
@@ -22,15 +22,8 @@ Needs = Generator[tuple[Tensor, At], Expr, T]
 """Yields each element that it needs and is sent its value, so that a long chain takes no Python stack."""
 Rule = Callable[["Elements", Tensor, At], Needs[Expr]]
 
-RULES: dict[str, Rule] = {}
-
-
-def rule(*opcodes: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(opcodes, function))
-        return function
-
-    return register
+RULES: Rules[Rule] = Rules()
+rule = RULES.on
 
 
 def each(tensors: Sequence[Tensor], at: At) -> Needs[list[Expr]]:
@@ -84,7 +77,7 @@ class Elements:
         if not tensor.operands or any(operand.sizes not in ((), tensor.sizes) for operand in tensor.operands):
             raise Unsupported(tensor.opcode)
         args = yield from each(tensor.operands, at)
-        return scalar.elementwise(tensor.opcode, tensor.attrs or {}, tensor.shape.element_type, args)
+        return scalar.elementwise(tensor.opcode, tensor.attrs, tensor.shape.element_type, args)
 
     def call(self, callee: str, arguments: Sequence[Expr]) -> list[Expr]:
         """The results of a computation of scalars."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,7 +17,21 @@ PRED, F32, F64 = ElementType.PRED, ElementType.F32, ElementType.F64
 ARGUMENTS = Var(2, -1)
 """What every `argument` depends on, as if a loop bound it."""
 TERM = "term"
-COMPLEX_RULES: dict[str, Callable[..., Expr]] = {}
+F = TypeVar("F")
+
+
+class Rules(dict[str, F]):
+    def on(self, *opcodes: str) -> Callable[[F], F]:
+        """Make the decorated function the rule of some opcodes."""
+
+        def register(rule: F) -> F:
+            self.update(dict.fromkeys(opcodes, rule))
+            return rule
+
+        return register
+
+
+COMPLEX_RULES: Rules[Callable[..., Expr]] = Rules()
 """What `apply` does on complex numbers. complex_rules.py fills it."""
 
 

@@ -10,8 +10,6 @@ from xlabench.kernels.movement import either, unpadded
 from xlabench.kernels.scalar import SCALAR_RULES, make_complex, working_type
 from xlabench.kernels.values import Tensor
 from xlabench.ops.attributes import ConvDims, WindowDim
-from xlabench.ops.checks import others
-from xlabench.ops.contraction import dot_dimensions
 from xlabench.ops.windows import window_padding
 
 SMALL_WINDOW = 9
@@ -34,17 +32,13 @@ def window_element(
 
 @rule("reduce")
 def _reduce(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
-    count, reduced = len(tensor.results), sorted(tensor["dimensions"])
-    inputs = tensor.operands[:count]
-    kept = others(len(inputs[0].sizes), reduced)
-    totals = yield from elements.fold(
-        elements.combiner(tensor["to_apply"]),
-        (yield from each(tensor.operands[count:], ())),
-        [inputs[0].sizes[d] for d in reduced],
-        at,
-        lambda place: each(inputs, placed((kept, at), (reduced, place))),
-        SHORT_ROW,
-    )
+    count, indexing = len(tensor.results), tensor.indexing
+
+    def inputs(place: At) -> Needs[list[Expr]]:
+        return each(tensor.operands[:count], indexing.at(0, at + place))
+
+    combiner, inits = elements.combiner(tensor["to_apply"]), (yield from each(tensor.operands[count:], ()))
+    totals = yield from elements.fold(combiner, inits, indexing.reduced, at, inputs, SHORT_ROW)
     return totals[tensor.results.index(tensor)]
 
 
@@ -106,16 +100,12 @@ def _sum_of_products(
 
 @rule("dot")
 def _dot(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
-    lhs, rhs = tensor.operands
-    left, right = dot_dimensions(tensor.site, 0), dot_dimensions(tensor.site, 1)
-    batch, rest = at[: len(left[0])], at[len(left[0]) :]
+    (lhs, rhs), indexing = tensor.operands, tensor.indexing
 
     def term(place: At) -> Needs[list[Expr]]:
-        a = yield lhs, placed(*zip(left, (batch, rest, place)))
-        b = yield rhs, placed(*zip(right, (batch, rest[len(left[1]) :], place)))
-        return [a, b]
+        return [(yield lhs, indexing.at(0, at + place)), (yield rhs, indexing.at(1, at + place))]
 
-    return (yield from _sum_of_products(elements, tensor, at, [lhs.sizes[d] for d in left[2]], term, SHORT_ROW))
+    return (yield from _sum_of_products(elements, tensor, at, indexing.reduced, term, SHORT_ROW))
 
 
 @rule("convolution")
@@ -124,9 +114,8 @@ def _convolution(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
     dims: ConvDims = tensor["dim_labels"]
     feature, features, depth = at[dims.output_feature], tensor.sizes[dims.output_feature], rhs.sizes[dims.kernel_input]
     first_input = feature // (features // tensor["feature_group_count"]) * depth
-    batch = (
-        feature // (features // tensor["batch_group_count"]) * tensor.sizes[dims.output_batch] + at[dims.output_batch]
-    )
+    batch_group = feature // (features // tensor["batch_group_count"])
+    batch = batch_group * tensor.sizes[dims.output_batch] + at[dims.output_batch]
 
     def term(place: At) -> Needs[list[Expr]]:
         tap, channel = place[:-1], place[-1]

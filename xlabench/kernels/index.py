@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -196,10 +197,7 @@ def combination(indices: Sequence[Index], factors: Sequence[int], constant: int 
 
 def strides_of(sizes: Sequence[int]) -> list[int]:
     """Row-major strides."""
-    strides = [1] * len(sizes)
-    for d in reversed(range(len(sizes) - 1)):
-        strides[d] = strides[d + 1] * sizes[d + 1]
-    return strides
+    return [math.prod(sizes[d + 1 :]) for d in range(len(sizes))]
 
 
 def unravel(offset: Index, sizes: Sequence[int], strides: Sequence[int]) -> tuple[Index, ...]:

@@ -11,7 +11,7 @@ from xlabench.kernels.elements import At, Needs, each
 from xlabench.kernels.expr import PRED, Combiner, Expr, MemRef
 from xlabench.kernels.fft import write_fft
 from xlabench.kernels.index import Index, combination, strides_of
-from xlabench.kernels.movement import box_start, clamped, index_vector, within
+from xlabench.kernels.movement import box_start, clamped, window_place, within
 from xlabench.kernels.program import LoopProgram
 from xlabench.kernels.scans import scan_directions, write_scan
 from xlabench.kernels.task import Task
@@ -19,6 +19,7 @@ from xlabench.kernels.values import Tensor, Unsupported, flatten
 from xlabench.kernels.writer import StageWriter, loops_over
 from xlabench.ops import Trait
 from xlabench.ops.checks import others
+from xlabench.ops.indexing import DimensionNumbers
 
 
 def lower(task: Task) -> LoopProgram | None:
@@ -53,13 +54,9 @@ class Lowering(StageWriter):
         results = self.results
         while all(t.opcode == "copy" and t.shape.compatible(t.operands[0].shape) for t in results) and results:
             results = [tensor.operands[0] for tensor in results]
-        if (
-            results
-            and results == results[0].results
-            and self._write_specially(results[0], self.outputs, self._in_place)
-        ):
-            return
-        self.write(self.results, self.outputs)
+        is_one_op = results and results == results[0].results
+        if not (is_one_op and self._write_specially(results[0], self.outputs, self._in_place)):
+            self.write(self.results, self.outputs)
 
     def materialize(self, tensor: Tensor) -> bool:
         if not tensor.has(Trait.SCATTERS) and tensor.opcode != "fft" and not scan_directions(tensor):
@@ -75,7 +72,7 @@ class Lowering(StageWriter):
         if not tensor.shape.size:
             return False
         if tensor.has(Trait.UPDATES) and not in_place:
-            if tensor.opcode != "scatter" and 2 * tensor.operands[1].shape.size >= tensor.shape.size:
+            if not tensor.has(Trait.SCATTERS) and 2 * tensor.operands[1].shape.size >= tensor.shape.size:
                 return False  # One pass that selects beats a copy that is then mostly overwritten.
             self.write(tensor.operands[: len(targets)], targets)
         if tensor.opcode == "dynamic-update-slice":
@@ -102,32 +99,24 @@ class Lowering(StageWriter):
         indices, *updates = tensor.operands[len(targets) :]
         if not updates[0].shape.size:
             return
-        rank, window_dims, vector_dim = len(tensor.sizes), tensor["update_window_dims"], tensor["index_vector_dim"]
-        at, variables = loops_over(updates[0].shape)
-        batch = [at[d] for d in others(len(at), window_dims)]
-        spanned = others(rank, tensor["inserted_window_dims"], tensor["input_batching_dims"])
-        place = dict.fromkeys(range(rank), Index()) | {d: at[w] for d, w in zip(spanned, window_dims)}
-        for d, follows in zip(tensor["input_batching_dims"], tensor["scatter_indices_batching_dims"]):
-            place[d] = batch[follows - (follows > vector_dim)]
-        indexed = tensor["scatter_dims_to_operand_dims"]
-        distinct = frozenset().union(*(place[d].free for d in range(rank) if d not in indexed))
-        colliding = [var for i in batch for var in i.free if var not in distinct]
-        ordered = (*colliding, *(var for d in indexed for var in place[d].free))
+        dims, (at, variables) = DimensionNumbers.of(tensor.attrs), loops_over(updates[0].shape)
+        place, vector = self.run(window_place(dims, indices, len(tensor.sizes), at))
+        distinct = frozenset().union(*(i.free for d, i in enumerate(place) if d not in dims.index_map))
+        colliding = [var for d in others(len(at), dims.window) for var in at[d].free if var not in distinct]
+        ordered = (*colliding, *(var for d in dims.index_map for var in place[d].free))
         conditions = []
-        for d, entry in zip(indexed, self.run(index_vector(indices, vector_dim, batch, len(indexed)))):
+        for d, entry in zip(dims.index_map, vector):
             room = tensor.sizes[d] - place[d].high
             start = clamped(entry, -1, room)
             conditions += within([start], [room])
             place[d] += start
-        guard, target_at = self.graph.all_hold(conditions), tuple(place.values())
+        guard, target_at = self.graph.all_hold(conditions), tuple(place)
         if guard.op == "constant" and not guard.data:
             return
         old = [self.current(target, target_at, variables) for target in targets]
         new = self.call(tensor["to_apply"], old + self.run(each(updates, at)))
-        stores = [
-            self.store(t, target_at, v, variables, guard if guard.op != "constant" else None)
-            for t, v in zip(targets, new)
-        ]
+        only_if = None if guard.op == "constant" else guard
+        stores = [self.store(target, target_at, value, variables, only_if) for target, value in zip(targets, new)]
         self.add_stage(stores, ordered if colliding else ())
 
     def _select_and_scatter(self, tensor: Tensor, target: Tensor) -> None:

@@ -12,6 +12,7 @@ from xlabench.kernels.scalar import unsigned, working_type
 from xlabench.kernels.values import Tensor, Unsupported
 from xlabench.ops.attributes import PadDim
 from xlabench.ops.checks import others
+from xlabench.ops.indexing import DimensionNumbers
 
 
 @rule("constant")
@@ -32,20 +33,10 @@ def _iota(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
     return elements.graph.index(at[tensor["iota_dimension"]])
 
 
-@rule("copy")
-def _copy(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
-    return (yield tensor.operands[0], at)
-
-
-@rule("broadcast")
-def _broadcast(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
+@rule("copy", "broadcast", "transpose")
+def _permute(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
     (operand,) = tensor.operands
-    return (yield operand, tuple(at[d] if n > 1 else Index() for d, n in zip(tensor["dimensions"], operand.sizes)))
-
-
-@rule("transpose")
-def _transpose(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
-    return (yield tensor.operands[0], tuple(at[tensor["dimensions"].index(d)] for d in range(len(at))))
+    return (yield operand, tuple(i if n > 1 else Index() for i, n in zip(tensor.indexing.at(0, at), operand.sizes)))
 
 
 @rule("reverse")
@@ -167,27 +158,26 @@ def _dynamic_update_slice(elements: Elements, tensor: Tensor, at: At) -> Needs[E
     return (yield from either(elements, within(inside, update.sizes), update, inside, old))
 
 
-def index_vector(indices: Tensor, vector_dim: int, batch: Sequence[Index], length: int) -> Needs[list[Expr]]:
-    """The entries of the index vector that a gather or scatter has at a place in its batch."""
-    entries = []
-    for n in range(length):
-        entry = [Index(n)] if vector_dim < len(indices.sizes) else []
-        entries.append((yield indices, (*batch[:vector_dim], *entry, *batch[vector_dim:])))
-    return entries
+def window_place(dims: DimensionNumbers, indices: Tensor, rank: int, at: At) -> Needs[tuple[list[Index], list[Expr]]]:
+    """For an element that is gathered or scattered: its place in the operand but for the index vector, and that."""
+    batch, spanned = [at[d] for d in others(len(at), dims.window)], dims.spanned(rank)
+    place = [at[spanned[d]] if d in spanned else Index() for d in range(rank)]
+    for d, followed in dims.followed.items():
+        place[d] = batch[followed]
+    vector, axis = [], dims.vector_dim
+    for n in range(len(dims.index_map)):
+        entry = [Index(n)] if axis < len(indices.sizes) else []
+        vector.append((yield indices, (*batch[:axis], *entry, *batch[axis:])))
+    return place, vector
 
 
 @rule("gather")
 def _gather(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
-    (operand, indices), vector_dim = tensor.operands, tensor["index_vector_dim"]
-    batch = [at[d] for d in others(len(at), tensor["offset_dims"])]
-    kept = others(len(operand.sizes), tensor["collapsed_slice_dims"], tensor["operand_batching_dims"])
-    source = dict.fromkeys(range(len(operand.sizes)), Index()) | {d: at[o] for d, o in zip(kept, tensor["offset_dims"])}
-    for d, follows in zip(tensor["operand_batching_dims"], tensor["start_indices_batching_dims"]):
-        source[d] = batch[follows - (follows > vector_dim)]
-    entries = yield from index_vector(indices, vector_dim, batch, len(tensor["start_index_map"]))
-    for d, entry in zip(tensor["start_index_map"], entries):
-        source[d] += clamped(entry, 0, operand.sizes[d] - tensor["slice_sizes"][d])
-    return (yield operand, tuple(source.values()))
+    (operand, indices), dims = tensor.operands, DimensionNumbers.of(tensor.attrs)
+    place, vector = yield from window_place(dims, indices, len(operand.sizes), at)
+    for d, entry in zip(dims.index_map, vector):
+        place[d] += clamped(entry, 0, operand.sizes[d] - tensor["slice_sizes"][d])
+    return (yield operand, tuple(place))
 
 
 @rule("map")

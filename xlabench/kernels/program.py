@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from xlabench.core import ElementType
 from xlabench.core.integers import round_up
-from xlabench.kernels.expr import Expr, Graph, MemRef, reachable
+from xlabench.kernels.expr import Expr, Graph, MemRef, Rewrite, reachable
 from xlabench.kernels.index import Index, Var
 
 
@@ -32,6 +32,10 @@ class Store(NamedTuple):
     @property
     def inputs(self) -> list[Expr]:
         return [self.value, *self.offset.values(), *filter(None, [self.guard])]
+
+    def rewritten(self, rewrite: Rewrite) -> Store:
+        offset, value, guard = rewrite.index(self.offset), rewrite.expr(self.value), self.guard
+        return Store(self.buffer, offset, value, rewrite.variables(self.variables), guard and rewrite.expr(guard))
 
 
 class LoopNest(NamedTuple):
@@ -92,14 +96,4 @@ class LoopProgram:
     ) -> LoopNest:
         """A stage with expressions replaced, or with variables replaced wherever they are bound."""
         rewrite = self.graph.rewriter(stage.roots, variables, replacements, rebind=True)
-        stores = [
-            Store(
-                buffer,
-                rewrite.index(offset),
-                rewrite.expr(value),
-                rewrite.variables(bound),
-                guard and rewrite.expr(guard),
-            )
-            for buffer, offset, value, bound, guard in stage.stores
-        ]
-        return LoopNest(tuple(stores), stage.ordered)
+        return LoopNest(tuple(store.rewritten(rewrite) for store in stage.stores), stage.ordered)

@@ -10,33 +10,13 @@ from xlabench.kernels.expr import Expr
 from xlabench.kernels.index import Index, combination, strides_of
 from xlabench.kernels.scalar import unsigned
 from xlabench.kernels.values import Tensor, Unsupported
+from xlabench.ops.random import block_axis, philox, threefry
 
 U32, U64 = ElementType.U32, ElementType.U64
 
 
 def _halves(x: Expr) -> list[Expr]:
     return [x.to(U32), (x >> 32).to(U32)]
-
-
-def _threefry(key: Expr, counter: Expr) -> list[Expr]:
-    keys = _halves(key)
-    keys.append(keys[0] ^ keys[1] ^ 0x1BD11BDA)
-    x, y = (half + k for half, k in zip(_halves(counter), keys))
-    for block in range(1, 6):
-        for turn in (13, 15, 26, 6) if block % 2 else (17, 29, 16, 24):
-            x += y
-            y = (y << turn | y >> 32 - turn) ^ x
-        x, y = x + keys[block % 3], y + (keys[(block + 1) % 3] + block)
-    return [x, y]
-
-
-def _philox(key: Expr, low: Expr, high: Expr) -> list[Expr]:
-    words, keys = [*_halves(low), *_halves(high)], _halves(key)
-    for _ in range(10):
-        (low0, high0), (low1, high1) = _halves(words[0].to(U64) * 0xD2511F53), _halves(words[2].to(U64) * 0xCD9E8D57)
-        words = [high1 ^ words[1] ^ keys[0], low1, high0 ^ words[3] ^ keys[1], low0]
-        keys = [keys[0] + 0x9E3779B9, keys[1] + 0xBB67AE85]
-    return words
 
 
 def _picked(values: Sequence[Expr], number: Index) -> Expr:
@@ -60,7 +40,7 @@ def _bit_generator(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
     place = list(at or [Index()]) if tensor is bits else [Index()] * len(sizes)
     if is_philox:
         place, sizes = [combination(place, strides_of(sizes))], (math.prod(sizes),)
-    axis = next((d for d, n in enumerate(sizes) if n % 2 == 0), sizes.index(max(sizes)))
+    axis = block_axis(sizes)
     blocks = [ceil_div(n, per_block) if d == axis else n for d, n in enumerate(sizes)]
     number, place[axis] = place[axis] % per_block, place[axis] // per_block
     block = combination(place, strides_of(blocks)) if tensor is bits else Index(math.prod(blocks))
@@ -68,7 +48,10 @@ def _bit_generator(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
     high = state[2 % len(state)] + (low < state[1]).to(U64) if is_philox else state[-1]
     if tensor is not bits:
         return _picked([state[0], low, high], at[0])
-    words = _philox(state[0], low, high) if is_philox else _threefry(state[0], low)
+    if is_philox:
+        words = philox(_halves(state[0]), _halves(low) + _halves(high), lambda x, n: _halves(x.to(U64) * n))
+    else:
+        words = threefry(*_halves(state[0]), *_halves(low))
     if type_.bits == 64:
         words = [first.to(U64) | second.to(U64) << 32 for first, second in zip(words[::2], words[1::2])]
     return _picked(words, number).to(unsigned(type_.bits)).view(type_)

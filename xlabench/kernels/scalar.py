@@ -8,7 +8,7 @@ from typing import Any
 import ml_dtypes
 
 from xlabench.core import ElementType
-from xlabench.kernels.expr import COMPLEX_RULES, F32, F64, PRED, Expr, Graph
+from xlabench.kernels.expr import COMPLEX_RULES, F32, F64, PRED, Expr, Graph, Rules
 from xlabench.kernels.small_types import is_small, rounded_bits
 from xlabench.kernels.values import Unsupported
 from xlabench.ops import combining
@@ -40,17 +40,9 @@ def _primitive(opcode: str, x: Expr, *others: Expr) -> Expr:
     return x.apply(_ON_PREDICATES.get(opcode, opcode) if x.type is PRED else opcode, *others)
 
 
-SCALAR_RULES: dict[str, ScalarRule] = {op: functools.partial(_primitive, op) for op in (*_INSTRUCTIONS, *C_FUNCTIONS)}
-
-
-def scalar_rule(opcode: str) -> Callable[[ScalarRule], ScalarRule]:
-    """Define an elementwise op for every backend."""
-
-    def register(function: ScalarRule) -> ScalarRule:
-        SCALAR_RULES[opcode] = function
-        return function
-
-    return register
+SCALAR_RULES = Rules[ScalarRule]({op: functools.partial(_primitive, op) for op in (*_INSTRUCTIONS, *C_FUNCTIONS)})
+scalar_rule = SCALAR_RULES.on
+"""Defines an elementwise op for every backend."""
 
 
 def working_type(types: Sequence[ElementType]) -> ElementType:

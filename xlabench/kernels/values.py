@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from xlabench.core import Shape
 from xlabench.core.nesting import leaves, nest
 from xlabench.ir import Body
 from xlabench.kernels.expr import Expr, MemRef
-from xlabench.ops import Site, Trait, find_op
+from xlabench.ops import OPS, Indexing, Site, Trait, find_op
 from xlabench.ops.custom.special import SPECIAL_FUNCTIONS
 
 
@@ -25,7 +26,7 @@ class Tensor:
     shape: Shape
     opcode: str = "parameter"
     operands: Sequence[Tensor] = ()
-    attrs: Mapping[str, Any] | None = None
+    attrs: Mapping[str, Any] = field(default_factory=dict)
     results: Sequence[Tensor] = ()
     """All the arrays that its instruction gives, itself among them."""
     buffer: MemRef | None = None
@@ -38,7 +39,7 @@ class Tensor:
             raise Unsupported(str(shape))
 
     def __getitem__(self, name: str) -> Any:
-        return (self.attrs or {})[name]
+        return self.attrs[name]
 
     def has(self, trait: Trait) -> bool:
         return (op := find_op(self.opcode)) is not None and op.has(trait)
@@ -49,7 +50,13 @@ class Tensor:
 
     @property
     def site(self) -> Site:
-        return Site(tuple(operand.shape for operand in self.operands), self.attrs or {}, self.shape, {})
+        return Site(tuple(operand.shape for operand in self.operands), self.attrs, self.shape, {})
+
+    @cached_property
+    def indexing(self) -> Indexing:
+        indexing = OPS[self.opcode].indexing
+        assert indexing is not None
+        return indexing(self.site)
 
 
 Nested = Any
@@ -69,13 +76,11 @@ def flatten(body: Body, bodies: Mapping[str, Body], arguments: Sequence[Nested])
         operands = [values[name] for name in node.operands]
         if node.opcode == "parameter":
             value = arguments[node.attrs["number"]]
-        elif node.opcode == "tuple":
-            value = tuple(operands)
-        elif node.opcode == "get-tuple-element":
-            value = operands[0][node.attrs["index"]]
+        elif node.has(Trait.STRUCTURAL):
+            value = OPS[node.opcode].forwarded(node.attrs, operands)
         elif node.has(Trait.CALLS):
             value = flatten(bodies[node.callees[0]], bodies, operands)
-        elif node.opcode == "copy" or node.has(Trait.PASSES_THROUGH):
+        elif node.opcode == "copy":
             value = operands[0]
         else:
             results: list[Tensor] = []

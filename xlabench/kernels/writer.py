@@ -15,9 +15,8 @@ from xlabench.kernels.values import Tensor
 def loops_over(shape: Shape) -> tuple[At, tuple[Var, ...]]:
     """An index over a whole array, and its variables from the slowest in memory to the fastest."""
     variables = variables_for(shape.dimensions)
-    return tuple(map(Index.of, variables)), tuple(
-        variables[d] for d in shape.minor_to_major[::-1] if variables[d].size > 1
-    )
+    in_memory = (variables[d] for d in shape.minor_to_major[::-1])
+    return tuple(map(Index.of, variables)), tuple(var for var in in_memory if var.size > 1)
 
 
 def along(at: At, axis: int, place: Index) -> At:
@@ -41,9 +40,8 @@ class StageWriter(Elements):
 
     def add_stage(self, stores: Sequence[Store], ordered: tuple[Var, ...] = ()) -> None:
         if stores:
-            largest_first = sorted(
-                [part for store in stores for part in store.parts], key=lambda store: -trips(store.variables)
-            )
+            parts = [part for store in stores for part in store.parts]
+            largest_first = sorted(parts, key=lambda store: -trips(store.variables))
             self.program.stages += without_repeats(self.program, LoopNest(tuple(largest_first), ordered))
 
     def write(self, tensors: Sequence[Tensor], targets: Sequence[Tensor], corner: Sequence[Index] = ()) -> None:

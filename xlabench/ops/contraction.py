@@ -83,7 +83,7 @@ def dot_shape(site: Site) -> Shape:
     return Shape.array(_result_type(site), lhs[0] + lhs[1] + rhs[1])
 
 
-def _dot_indexing(site: Site) -> Indexing:
+def dot_indexing(site: Site) -> Indexing:
     (batch, rows, depth), (rhs_batch, columns, rhs_depth) = dot_dimensions(site, 0), dot_dimensions(site, 1)
     first_column, rank = len(batch + rows), len(batch + rows + columns)
     summed = range(rank, rank + len(depth))
@@ -122,7 +122,7 @@ DOT_ATTRIBUTES = {
     attributes=DOT_ATTRIBUTES,
     traits=Trait.CONTRACTION | Trait.CHANGES_TYPE,
     flops=dot_flops,
-    indexing=_dot_indexing,
+    indexing=dot_indexing,
     examples=[
         "f32[3,5] dot(f32[3,4], f32[4,5]), lhs_contracting_dims={1}, rhs_contracting_dims={0}",
         "s32[2,3,5] dot(s8[4,2,3], s8[2,5,4]), lhs_batch_dims={1}, lhs_contracting_dims={0}, rhs_batch_dims={0}, "

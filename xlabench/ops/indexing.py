@@ -1,7 +1,8 @@
 """Ops that read or write at indices known only at run time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -92,15 +93,57 @@ def _dynamic_update_slice(site: Site, x: Array, update: Array, *starts: Array) -
     return result
 
 
-def _batch_sizes(
-    operand: Shape,
-    indices: Shape,
-    vector_dim: int,
-    index_map: tuple[int, ...],
-    batching: tuple[int, ...],
-    indices_batching: tuple[int, ...],
-) -> list[int]:
+_VECTOR_DIM = Attribute(INT, "The dimension of the indices that holds each index vector.")
+_SORTED = Attribute(BOOL, "A promise that the indices are in order.", False)
+_BATCHING = Attribute(INTS, "Operand dimensions that advance with a dimension of the indices.", ())
+_INDICES_BATCHING = Attribute(INTS, "The dimension of the indices that each batching dimension follows.", ())
+_INDEX_MAP = Attribute(INTS, "The operand dimension that each entry of an index vector starts.")
+_GATHER_NUMBERS = {
+    "offset_dims": Attribute(INTS, "The result dimensions that run over a slice."),
+    "collapsed_slice_dims": Attribute(INTS, "Slice dimensions of size 1 that the result leaves out."),
+    "start_index_map": _INDEX_MAP,
+    "operand_batching_dims": _BATCHING,
+    "start_indices_batching_dims": _INDICES_BATCHING,
+    "index_vector_dim": _VECTOR_DIM,
+}
+_SCATTER_NUMBERS = {
+    "update_window_dims": Attribute(INTS, "The dimensions of the updates that run over a window."),
+    "inserted_window_dims": Attribute(INTS, "Window dimensions of size 1 that the updates leave out."),
+    "scatter_dims_to_operand_dims": _INDEX_MAP,
+    "input_batching_dims": _BATCHING,
+    "scatter_indices_batching_dims": _INDICES_BATCHING,
+    "index_vector_dim": _VECTOR_DIM,
+}
+
+
+class DimensionNumbers(NamedTuple):
+    """Where a gather or a scatter has its windows. Their attributes say the same under other names."""
+
+    window: tuple[int, ...]
+    collapsed: tuple[int, ...]
+    index_map: tuple[int, ...]
+    batching: tuple[int, ...]
+    indices_batching: tuple[int, ...]
+    vector_dim: int
+
+    @staticmethod
+    def of(attrs: Mapping[str, Any]) -> "DimensionNumbers":
+        names = _GATHER_NUMBERS if "offset_dims" in attrs else _SCATTER_NUMBERS
+        return DimensionNumbers._make(attrs[name] for name in names)
+
+    def spanned(self, rank: int) -> dict[int, int]:
+        """For each operand dimension that a window runs over, that dimension of the result or of the updates."""
+        return dict(zip(others(rank, self.collapsed, self.batching), self.window))
+
+    @property
+    def followed(self) -> dict[int, int]:
+        """For each batching dimension of the operand, the dimension of the batch of index vectors that it follows."""
+        return {d: other - (other > self.vector_dim) for d, other in zip(self.batching, self.indices_batching)}
+
+
+def _batch_sizes(operand: Shape, indices: Shape, numbers: DimensionNumbers) -> list[int]:
     """The sizes over which the index vectors range, once the indices are known to suit the operand."""
+    *_, index_map, batching, indices_batching, vector_dim = numbers
     if not indices.element_type.is_integer:
         raise ShapeError(f"needs integer indices, got {listed([indices])}")
     if not 0 <= vector_dim <= indices.rank:
@@ -121,40 +164,30 @@ def _check_ascending(site: Site, attribute: str, rank: int) -> None:
         raise ShapeError(f"needs {attribute} in ascending order, got {list(site[attribute])}")
 
 
-def _starts(indices: Array, vector_dim: int, index_map: Sequence[int], batching: dict[int, int]) -> dict[int, Array]:
+def _starts(indices: Array, numbers: DimensionNumbers) -> dict[int, Array]:
     """For each operand dimension that is indexed, the start of every window, over the batch dimensions."""
-    vectors = _as_index(indices[..., None] if vector_dim == indices.ndim else np.moveaxis(indices, vector_dim, -1))
-    starts = {d: vectors[..., i] for i, d in enumerate(index_map)}
+    axis = numbers.vector_dim
+    vectors = _as_index(indices[..., None] if axis == indices.ndim else np.moveaxis(indices, axis, -1))
     positions = np.indices(vectors.shape[:-1], sparse=True)
-    for d, indices_dim in batching.items():
-        starts[d] = np.broadcast_to(positions[indices_dim - (indices_dim > vector_dim)], vectors.shape[:-1])
-    return starts
+    starts = {d: vectors[..., i] for i, d in enumerate(numbers.index_map)}
+    return starts | {d: np.broadcast_to(positions[other], vectors.shape[:-1]) for d, other in numbers.followed.items()}
 
 
 def _gather_shape(site: Site) -> Shape:
-    (operand, indices), sizes, offset_dims = arrays(site), site["slice_sizes"], site["offset_dims"]
-    batching = site["operand_batching_dims"], site["start_indices_batching_dims"]
-    batch = _batch_sizes(operand, indices, site["index_vector_dim"], site["start_index_map"], *batching)
+    (operand, indices), sizes, numbers = arrays(site), site["slice_sizes"], DimensionNumbers.of(site.attrs)
+    batch, dropped = _batch_sizes(operand, indices, numbers), numbers.collapsed + numbers.batching
     _check_fit(operand, sizes)
-    dropped = site["collapsed_slice_dims"] + site["operand_batching_dims"]
     check_dimensions(dropped, operand.rank, "collapsed and batching dimensions")
     if any(sizes[d] > 1 for d in dropped):
         raise ShapeError(f"can only leave out slice dimensions of size 1, got {list(dropped)} of {list(sizes)}")
     kept = [sizes[d] for d in others(operand.rank, dropped)]
-    if len(kept) != len(offset_dims):
-        raise ShapeError(f"keeps {len(kept)} slice dimensions, but has {len(offset_dims)} offset_dims")
+    if len(kept) != len(numbers.window):
+        raise ShapeError(f"keeps {len(kept)} slice dimensions, but has {len(numbers.window)} offset_dims")
     if 0 in sizes and 0 not in kept + batch:
         raise ShapeError(f"cannot fill its result from empty slices of {list(sizes)}")
     rank = len(batch) + len(kept)
     _check_ascending(site, "offset_dims", rank)
-    return Shape.array(operand.element_type, [(kept if d in offset_dims else batch).pop(0) for d in range(rank)])
-
-
-_VECTOR_DIM = Attribute(INT, "The dimension of the indices that holds each index vector.")
-_SORTED = Attribute(BOOL, "A promise that the indices are in order.", False)
-_BATCHING = Attribute(INTS, "Operand dimensions that advance with a dimension of the indices.", ())
-_INDICES_BATCHING = Attribute(INTS, "The dimension of the indices that each batching dimension follows.", ())
-_INDEX_MAP = Attribute(INTS, "The operand dimension that each entry of an index vector starts.")
+    return Shape.array(operand.element_type, [(kept if d in numbers.window else batch).pop(0) for d in range(rank)])
 
 
 @op(
@@ -162,12 +195,7 @@ _INDEX_MAP = Attribute(INTS, "The operand dimension that each entry of an index 
     2,
     _gather_shape,
     attributes={
-        "offset_dims": Attribute(INTS, "The result dimensions that run over a slice."),
-        "collapsed_slice_dims": Attribute(INTS, "Slice dimensions of size 1 that the result leaves out."),
-        "start_index_map": _INDEX_MAP,
-        "operand_batching_dims": _BATCHING,
-        "start_indices_batching_dims": _INDICES_BATCHING,
-        "index_vector_dim": _VECTOR_DIM,
+        **_GATHER_NUMBERS,
         "slice_sizes": Attribute(INTS, "The size of each slice in each operand dimension."),
         "indices_are_sorted": _SORTED,
     },
@@ -184,8 +212,7 @@ def _gather(site: Site, x: Array, indices: Array) -> Array:
     if site.shape.size == 0:
         return np.empty(site.shape.dimensions, x.dtype)
     sizes, offset_dims = site["slice_sizes"], site["offset_dims"]
-    batching = dict(zip(site["operand_batching_dims"], site["start_indices_batching_dims"]))
-    starts = _starts(indices, site["index_vector_dim"], site["start_index_map"], batching)
+    starts = _starts(indices, DimensionNumbers.of(site.attrs))
     batch = [n for d, n in enumerate(site.shape.dimensions) if d not in offset_dims]
     # NumPy cannot take windows of every narrow type, but it can of their bits.
     windows = np.lib.stride_tricks.sliding_window_view(bits_of(x) if x.itemsize <= 2 else x, sizes).view(x.dtype)
@@ -203,11 +230,11 @@ def _scatter_shape(site: Site) -> Shape:
     check_same_dimensions(targets)
     check_same_dimensions(updates)
     target, update, window_dims = targets[0], updates[0], site["update_window_dims"]
-    batching = site["input_batching_dims"], site["scatter_indices_batching_dims"]
-    batch = _batch_sizes(target, indices, site["index_vector_dim"], site["scatter_dims_to_operand_dims"], *batching)
-    check_dimensions(_unit_dims(site), target.rank, "inserted and batching dimensions")
+    numbers = DimensionNumbers.of(site.attrs)
+    batch, dropped = _batch_sizes(target, indices, numbers), numbers.collapsed + numbers.batching
+    check_dimensions(dropped, target.rank, "inserted and batching dimensions")
     _check_ascending(site, "update_window_dims", update.rank)
-    limits = [target.dimensions[d] for d in others(target.rank, _unit_dims(site))]
+    limits = [target.dimensions[d] for d in others(target.rank, dropped)]
     fits = len(limits) == len(window_dims) and all(update.dimensions[d] <= n for d, n in zip(window_dims, limits))
     if not fits or [update.dimensions[d] for d in others(update.rank, window_dims)] != batch:
         raise ShapeError(f"has updates that do not fit its operand and indices: {listed([target, indices, update])}")
@@ -217,21 +244,12 @@ def _scatter_shape(site: Site) -> Shape:
     return one_or_tuple(targets)
 
 
-def _unit_dims(site: Site) -> tuple[int, ...]:
-    return (*site["inserted_window_dims"], *site["input_batching_dims"])
-
-
 @op(
     "scatter",
     None,
     _scatter_shape,
     attributes={
-        "update_window_dims": Attribute(INTS, "The dimensions of the updates that run over a window."),
-        "inserted_window_dims": Attribute(INTS, "Window dimensions of size 1 that the updates leave out."),
-        "scatter_dims_to_operand_dims": _INDEX_MAP,
-        "input_batching_dims": _BATCHING,
-        "scatter_indices_batching_dims": _INDICES_BATCHING,
-        "index_vector_dim": _VECTOR_DIM,
+        **_SCATTER_NUMBERS,
         "indices_are_sorted": _SORTED,
         "unique_indices": Attribute(BOOL, "A promise that no two windows overlap.", False),
         "to_apply": Attribute(CALLEE, "Combines an element with its update."),
@@ -252,15 +270,12 @@ def _scatter(site: Site, *operands: Array) -> Value:
     results = [convert(x, shape.element_type).copy() for x, shape in zip(operands, parts_of(site.shape))]
     if results[0].size == 0:
         return pack(results)
-    sizes, window_dims = results[0].shape, site["update_window_dims"]
-    updates = [u.transpose([*others(u.ndim, window_dims), *window_dims]) for u in operands[-count:]]
-    batch_rank = updates[0].ndim - len(window_dims)
-    spans = dict(zip(others(len(sizes), _unit_dims(site)), updates[0].shape[batch_rank:]))
-    window = [spans.get(d, 1) for d in range(len(sizes))]
-    batching = dict(zip(site["input_batching_dims"], site["scatter_indices_batching_dims"]))
-    starts = _starts(operands[count], site["index_vector_dim"], site["scatter_dims_to_operand_dims"], batching)
-
-    inside = np.ones(updates[0].shape[:batch_rank], bool)
+    sizes, numbers = results[0].shape, DimensionNumbers.of(site.attrs)
+    spanned, starts = numbers.spanned(len(sizes)), _starts(operands[count], numbers)
+    window = [operands[-1].shape[spanned[d]] if d in spanned else 1 for d in range(len(sizes))]
+    batch = others(operands[-1].ndim, numbers.window)
+    updates = [u.transpose([*batch, *numbers.window]) for u in operands[-count:]]
+    inside = np.ones(updates[0].shape[: len(batch)], bool)
     for d, start in starts.items():
         inside &= (start >= 0) & (start <= sizes[d] - window[d])
     corners = np.zeros((np.count_nonzero(inside), len(sizes)), np.int64)

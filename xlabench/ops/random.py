@@ -1,7 +1,8 @@
 """Random numbers."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from xlabench.ops.numeric import convert, widen
 from xlabench.ops.record import Site, op
 from xlabench.ops.traits import Trait
 
-_WORD = (1 << 32) - 1
+Word: TypeAlias = Any
+"""An array of u32, or a kernel's expression of one."""
 
 
 def _rng_shape(site: Site) -> Shape:
@@ -55,7 +57,7 @@ def _halves(x: Array) -> list[Array]:
     return [x.astype(np.uint32), (x >> 32).astype(np.uint32)]
 
 
-def threefry(key0: Any, key1: Any, x: Array, y: Array) -> list[Array]:
+def threefry(key0: Word, key1: Word, x: Word, y: Word) -> list[Word]:
     """Threefry-2x32 with 20 rounds (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3")."""
     keys = [key0, key1, key0 ^ key1 ^ 0x1BD11BDA]
     x, y = x + key0, y + key1
@@ -63,29 +65,31 @@ def threefry(key0: Any, key1: Any, x: Array, y: Array) -> list[Array]:
         for turn in (13, 15, 26, 6) if block % 2 else (17, 29, 16, 24):
             x = x + y
             y = (y << turn | y >> (32 - turn)) ^ x
-        x, y = x + keys[block % 3], y + ((keys[(block + 1) % 3] + block) & _WORD)
+        x, y = x + keys[block % 3], y + (keys[(block + 1) % 3] + block)
     return [x, y]
 
 
-def _philox(key: int, low: Array, high: Array) -> list[Array]:
-    """Philox-4x32 with 10 rounds, from the same paper."""
-    words, keys = [*_halves(low), *_halves(high)], [key & _WORD, key >> 32]
+def philox(keys: list[Word], words: list[Word], multiply: Callable[[Word, int], list[Word]]) -> list[Word]:
+    """Philox-4x32 with 10 rounds, from the same paper. `multiply` gives a product's low and high words."""
     for _ in range(10):
-        low0, high0 = _halves(words[0].astype(np.uint64) * 0xD2511F53)
-        low1, high1 = _halves(words[2].astype(np.uint64) * 0xCD9E8D57)
+        (low0, high0), (low1, high1) = multiply(words[0], 0xD2511F53), multiply(words[2], 0xCD9E8D57)
         words = [high1 ^ words[1] ^ keys[0], low1, high0 ^ words[3] ^ keys[1], low0]
-        keys = [(keys[0] + 0x9E3779B9) & _WORD, (keys[1] + 0xBB67AE85) & _WORD]
+        keys = [keys[0] + 0x9E3779B9, keys[1] + 0xBB67AE85]
     return words
 
 
+def block_axis(sizes: tuple[int, ...]) -> int:
+    """XLA gives the words of a Threefry block to neighbours along the first even dimension, or else the longest."""
+    return next((d for d, n in enumerate(sizes) if n % 2 == 0), sizes.index(max(sizes)))
+
+
 def _threefry_bits(state: Array, sizes: tuple[int, ...], wide: bool) -> tuple[Array, Array]:
-    # XLA gives the two words of each block to neighbours along one dimension: the first even one, or else the longest.
     sizes = sizes or (1,)
-    axis = next((d for d, n in enumerate(sizes) if n % 2 == 0), sizes.index(max(sizes)))
+    axis = block_axis(sizes)
     blocks = sizes if wide else (*sizes[:axis], (sizes[axis] + 1) // 2, *sizes[axis + 1 :])
     count = math.prod(blocks)
-    key, counters = int(state[0]), _halves(state[1] + np.arange(count, dtype=np.uint64))
-    words = [w.reshape(blocks) for w in threefry(key & _WORD, key >> 32, *counters)]
+    counters = _halves(state[1] + np.arange(count, dtype=np.uint64))
+    words = [w.reshape(blocks) for w in threefry(*_halves(state[:1]), *counters)]
     if wide:
         bits = np.stack(words, -1).view(np.uint64)
     else:
@@ -100,7 +104,8 @@ def _philox_bits(state: Array, sizes: tuple[int, ...], wide: bool) -> tuple[Arra
     # With two words of state, XLA uses the key as the counter's high half too.
     low = state[1] + np.arange(count + 1, dtype=np.uint64)
     high = state[2 % len(state)] + (low < state[1]).astype(np.uint64)
-    words = np.stack(_philox(int(state[0]), low[:-1], high[:-1]), -1).reshape(-1)
+    counters = _halves(low[:-1]) + _halves(high[:-1])
+    words = np.stack(philox(_halves(state[:1]), counters, lambda x, n: _halves(x.astype(np.uint64) * n)), -1).ravel()
     return np.array([state[0], low[-1], high[-1]][: len(state)]), (words.view(np.uint64) if wide else words)[:size]
 
 
@@ -127,10 +132,8 @@ def _bit_generator_shape(site: Site) -> Shape:
 def _bit_generator(site: Site, state: Array) -> Value:
     """The next state and random bits, which depend only on the state given: a key, then a counter."""
     shape = parts_of(site.shape)[-1]
-    generate, element_type = (
-        _threefry_bits if site["algorithm"] == "rng_three_fry" else _philox_bits,
-        shape.element_type,
-    )
+    element_type = shape.element_type
+    generate = _threefry_bits if site["algorithm"] == "rng_three_fry" else _philox_bits
     state, words = generate(state, shape.dimensions, element_type.bits == 64)
     kept = words & ((1 << element_type.bits) - 1)
     bits = kept.astype(f"u{element_type.byte_size}").view(element_type.dtype).reshape(shape.dimensions)

@@ -2,6 +2,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from xlabench.ir import Body, Editor, ModuleEditor, Node, Origin
+from xlabench.ops import Trait
 from xlabench.passes.base import Pass
 from xlabench.passes.retyping import converted
 
@@ -51,9 +52,7 @@ def transplant(
         moved = node._replace(
             operands=tuple([names[name] for name in node.operands]),
             control=tuple([names[name] for name in node.control]),
-            metadata=node.metadata.within(at.metadata)
-            if at.opcode in ("call", "while", "conditional")
-            else node.metadata,
+            metadata=node.metadata.within(at.metadata) if at.has(Trait.CONTROL_FLOW) else node.metadata,
             origin=Origin.after(step, [node.origin or Origin((), (f"{source.name}/{node.name}",))]),
         )
         names[node.name] = editor.adopt(moved, at=at).name

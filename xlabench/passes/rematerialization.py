@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
@@ -75,7 +75,7 @@ def _recompute(editor: Editor, scope: str, forward: Collection[str], backward: C
     residuals = [name for name in read if name in forward]
     copied = post_order(residuals, lambda name: [each for each in editor[name].operands if each in forward])
     inputs = [name for each in copied for name in editor[each].operands if name not in forward]
-    later = _descendants(editor, users)
+    later = set(post_order([name for user in users for name in editor.users(user)], editor.users))
     cotangents = [name for name in read if editor[name].metadata.phase == "backward" and name not in later]
     held = [editor[name] for name in dict.fromkeys(inputs + cotangents) if not _is_generated(editor, editor[name])]
     if not copied or not held:
@@ -102,15 +102,6 @@ def _is_generated(editor: Editor, node: Node) -> bool:
     while node.has(Trait.GENERATED) and node.operands:
         node = editor[node.operands[0]]
     return node.has(Trait.GENERATED)
-
-
-def _descendants(editor: Editor, names: Iterable[str]) -> set[str]:
-    found, pending = set[str](), list(names)
-    while pending:
-        new = [name for name in editor.users(pending.pop()) if name not in found]
-        found.update(new)
-        pending += new
-    return found
 
 
 def _again(node: Node) -> Metadata:

@@ -104,6 +104,11 @@ class Term:
         return len(editor.users(self.name)) + (editor.root == self.name) == 1
 
     @property
+    def site(self) -> Site:
+        """It as its op's record sees it."""
+        return Site(tuple(operand.shape for operand in self.operands), self.attributes, self.shape, {})
+
+    @property
     def editor(self) -> Editor:
         return self._terms.editor
 

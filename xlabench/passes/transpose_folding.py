@@ -3,17 +3,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from xlabench.ops.attributes import ConvDims
-from xlabench.ops.checks import others
+from xlabench.ops.contraction import dot_dimensions
 from xlabench.passes.rewrite import RuleList, RulePass
 from xlabench.passes.term import Term
 
 RULES = RuleList()
 _SIDES = ("lhs", "rhs")
-
-
-def _free(dot: Term, side: str) -> list[int]:
-    rank = dot.operands[_SIDES.index(side)].shape.rank
-    return others(rank, dot[f"{side}_batch_dims"], dot[f"{side}_contracting_dims"])
 
 
 @RULES.on("dot", label="rounding")
@@ -24,7 +19,7 @@ def transposed_dot_operand(x: Term) -> Term | None:
         if operand.opcode != "transpose":
             continue
         order = operand["dimensions"]
-        free = [order[d] for d in _free(x, side)]
+        free = [order[d] for d in dot_dimensions(x.site, i)[1]]
         if free == sorted(free):
             keys = (f"{side}_batch_dims", f"{side}_contracting_dims")
             operands[i] = operand.operand
@@ -38,8 +33,8 @@ def transposed_dot(x: Term) -> Term | None:
     dot = x.operand
     if dot.opcode != "dot" or not dot.has_one_use:
         return None
-    batch = len(dot["lhs_batch_dims"])
-    middle = batch + len(_free(dot, "lhs"))
+    batch, rows, _ = map(len, dot_dimensions(dot.site, 0))
+    middle = batch + rows
     if x["dimensions"] != (*range(batch), *range(middle, x.shape.rank), *range(batch, middle)):
         return None
     if dot.node.extra("operand_precision") not in (None, "{highest,highest}", "{high,high}"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import typing
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from xlabench.core import Array, Shape
 from xlabench.ir import Instruction, Module, Node
@@ -46,7 +46,8 @@ def dense_size(shape: Shape) -> int:
     return shape.size * shape.element_type.dtype.itemsize
 
 
-class View(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class View:
     """A buffer read as a dense array."""
 
     buffer: Buffer

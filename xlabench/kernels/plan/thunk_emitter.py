@@ -9,18 +9,20 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xlabench.analysis import aliasing
-from xlabench.analysis.aliasing import Tree, arrays_of, flatten, unflatten
+from xlabench.analysis.aliasing import arrays_of
 from xlabench.analysis.schedule import control_flow_callees
 from xlabench.analysis.trip_count import trip_count
 from xlabench.core import Array, ElementType, Shape
+from xlabench.core.nesting import leaves, nest
 from xlabench.ir import Body, Instruction, Module, Node
 from xlabench.ir.graph import post_order
 from xlabench.kernels.plan.steps import Allocation, Branch, Buffer, Copy, Kind, Launch, Loop, Step, View
 from xlabench.kernels.plan.tasks import Choice, ScratchBytes, Tasks, dense, repacks
-from xlabench.ops import Trait
+from xlabench.ops import OPS, Trait
 from xlabench.ops.control import branches
 
-Views: TypeAlias = Tree[View]
+Views: TypeAlias = Any
+"""A view for each array of a value, nested as its shape is."""
 
 
 class ThunkEmitter:
@@ -42,10 +44,10 @@ class ThunkEmitter:
         self._unchanged: dict[str, list[int | None]] = {}
 
         given = [self._new(*pair, "argument") for pair in zip(module.entry.parameters, module.signature.parameters)]
-        self.arguments: list[View] = flatten(given)
-        self.donated = {view.buffer for number in donate for view in flatten(given[number])}
+        self.arguments: list[View] = leaves(tuple(given))
+        self.donated = {view.buffer for number in donate for view in leaves(given[number])}
         root, shape = module.entry.root, module.signature.result
-        values: list[View] = flatten(self._fit(self._inline(module.entry_name, given), shape, root))
+        values = leaves(self._fit(self._inline(module.entry_name, given), shape, root))
         self.results = [self._array(v.buffer.instruction, leaf, "result") for v, leaf in zip(values, arrays_of(shape))]
         for value, result in zip(values, self.results):
             self._copy(value.buffer.instruction, value, result)
@@ -64,42 +66,37 @@ class ThunkEmitter:
         return values[body.root]
 
     def _lower(self, instruction: Instruction, operands: list[Views]) -> Views:
-        node, first = instruction.node, operands[0] if operands else None
+        node = instruction.node
+        if node.has(Trait.STRUCTURAL):
+            return OPS[node.opcode].forwarded(node.attrs, operands)
         match node.opcode:
-            case "tuple":
-                return operands
-            case "get-tuple-element" if isinstance(first, list):
-                element: Views = first[node.attrs["index"]]
-                return element
             case "constant":
                 return self._constant(instruction)
             case "call":
                 return self._inline(node.attrs["to_apply"], operands)
             case "while":
                 return self._while(instruction, operands[0])
-            case "conditional" if isinstance(first, View):
-                return self._conditional(instruction, first, operands[1:])
+            case "conditional":
+                return self._conditional(instruction, operands[0], operands[1:])
             case "copy":
                 return self._explicit_copy(instruction, operands[0])
-            case "bitcast" | "reshape" if isinstance(first, View) and _keeps_bytes(node, instruction.body):
-                return View(first.buffer, dense(node.shape))
+            case "bitcast" | "reshape" if _keeps_bytes(node, instruction.body):
+                return View(operands[0].buffer, dense(node.shape))
             case "concatenate" if len(operands) > aliasing.WIDE_CONCATENATE and node.shape.size:
-                return self._concatenate(instruction, flatten(operands))
-            case _ if node.has(Trait.PASSES_THROUGH):
-                return operands[0]
+                return self._concatenate(instruction, leaves(tuple(operands)))
         if not any(leaf.size for leaf in arrays_of(node.shape)) and not self.module.has_side_effect(node):
             return self._new(instruction, node.shape)
         choice = self._tasks.of_instruction(node, instruction.body)
         if choice.task is None and node.opcode == "fusion":
             return self._inline(node.attrs["calls"], operands)
         shapes = tuple([instruction.body[name].shape for name in node.operands])
-        return self._launch(instruction, node, shapes, choice, flatten(operands))
+        return self._launch(instruction, node, shapes, choice, leaves(tuple(operands)))
 
     def _launch(
         self, instruction: Instruction, node: Node, shapes: tuple[Shape, ...], choice: Choice, inputs: list[View]
     ) -> Views:
         result = self._new(instruction, node.shape)
-        launch = Launch(instruction, node, shapes, choice.task, inputs, flatten(result))
+        launch = Launch(instruction, node, shapes, choice.task, inputs, leaves(result))
         for number, output in zip(choice.updated, launch.outputs):
             self._copy(instruction, inputs[number], output)
             inputs[number] = output
@@ -111,21 +108,21 @@ class ThunkEmitter:
 
     def _while(self, instruction: Instruction, initial: Views) -> Views:
         node = instruction.node
-        state: list[View] = flatten(self._fit(initial, node.shape, instruction))
+        state = leaves(self._fit(initial, node.shape, instruction))
         changed = [i for i, origin in enumerate(self._unchanged_results(node.attrs["body"])) if origin != i]
         shapes = arrays_of(node.shape)
         for i in changed:
             state[i] = self._copy(instruction, state[i], self._array(instruction, shapes[i]))
-        whole = unflatten(node.shape, iter(state))
+        whole = nest(node.shape, iter(state))
         loop = Loop(instruction, [], Buffer(instruction, node.shape, 0, "temp"), [])
         if not self.module.has_side_effect(node):
             loop.trips = trip_count(node, instruction.body, self.module.bodies)
         self._emit(loop)
         self._depth += 1
         with self._inside(loop.condition):
-            loop.predicate = flatten(self._inline(node.attrs["condition"], [whole]))[0].buffer
+            loop.predicate = self._inline(node.attrs["condition"], [whole]).buffer
         with self._inside(loop.body):
-            results: list[View] = flatten(self._inline(node.attrs["body"], [whole]))
+            results = leaves(self._inline(node.attrs["body"], [whole]))
             # The state is assigned all at once, so what moves from one place in it to another is set aside first.
             overwritten = {state[i].buffer for i in changed}
             for i in changed:
@@ -139,7 +136,7 @@ class ThunkEmitter:
 
     def _conditional(self, instruction: Instruction, selector: View, operands: list[Views]) -> Views:
         names, shapes = branches(instruction.node.attrs), arrays_of(instruction.shape)
-        given: list[list[View]] = [flatten(operand) for operand in operands]
+        given = [leaves(operand) for operand in operands]
         kept = [[None if n is None else g[n] for n in self._unchanged_results(name)] for name, g in zip(names, given)]
         common = [views[0] if len(set(views)) == 1 else None for views in zip(*kept)]
         results = [view or self._array(instruction, shape) for view, shape in zip(common, shapes)]
@@ -147,26 +144,26 @@ class ThunkEmitter:
         self._emit(branch)
         for name, operand, block in zip(names, operands, branch.branches):
             with self._inside(block):
-                for value, result, same in zip(flatten(self._inline(name, [operand])), results, common):
+                for value, result, same in zip(leaves(self._inline(name, [operand])), results, common):
                     if same is None:
                         self._copy(instruction, self._fit_array(value, result.shape, instruction), result)
-        return unflatten(instruction.shape, iter(results))
+        return nest(instruction.shape, iter(results))
 
     def _explicit_copy(self, instruction: Instruction, operand: Views) -> Views:
         copies = []
-        for source, shape in zip(flatten(operand), arrays_of(instruction.shape)):
+        for source, shape in zip(leaves(operand), arrays_of(instruction.shape)):
             target = self._fit_array(source, shape, instruction)
             if target.buffer is source.buffer:
                 target = self._array(instruction, shape)
                 self._emit(Copy(instruction, source.buffer, target.buffer, source.size))
             copies.append(target)
-        return unflatten(instruction.shape, iter(copies))
+        return nest(instruction.shape, iter(copies))
 
     def _constant(self, instruction: Instruction) -> Views:
         key, literal = (instruction.body.name, instruction.name), instruction.node.attrs["value"]
         if key not in self._constants:
             self._constants[key] = self._new(instruction, instruction.shape, "constant")
-            views: list[View] = flatten(self._constants[key])
+            views = leaves(self._constants[key])
             arrays: Sequence[Array | None] = [None] * len(views) if literal is None else literal.leaves()
             for view, array in zip(views, arrays):
                 if array is not None:
@@ -176,8 +173,8 @@ class ThunkEmitter:
 
     def _fit(self, value: Views, shape: Shape, instruction: Instruction) -> Views:
         """A value in the layout and precision that a shape states."""
-        if isinstance(value, list):
-            return [self._fit(part, element, instruction) for part, element in zip(value, shape.elements)]
+        if isinstance(value, tuple):
+            return tuple([self._fit(part, element, instruction) for part, element in zip(value, shape.elements)])
         return value if value.shape is shape else self._fit_array(value, shape, instruction)
 
     def _fit_array(self, view: View, shape: Shape, instruction: Instruction) -> View:
@@ -194,7 +191,8 @@ class ThunkEmitter:
         names = tuple(f"{instruction.name}.{n}" for n in range(len(inputs)))
         node, shapes = Node(instruction.name, opcode, shape, names, attrs), tuple(view.shape for view in inputs)
         choice = self._tasks.of_helper(node._replace(shape=dense(shape)), shapes)
-        return flatten(self._launch(instruction, node, shapes, choice, inputs))[0]
+        view: View = self._launch(instruction, node, shapes, choice, inputs)
+        return view
 
     def _concatenate(self, instruction: Instruction, parts: list[View]) -> View:
         shape, (axis,) = instruction.shape, instruction.node.attrs["dimensions"]
@@ -219,7 +217,7 @@ class ThunkEmitter:
 
     def _new(self, instruction: Instruction, shape: Shape, kind: Kind = "temp") -> Views:
         if shape.is_tuple:
-            return [self._new(instruction, element, kind) for element in shape.elements]
+            return tuple([self._new(instruction, element, kind) for element in shape.elements])
         return self._array(instruction, shape, kind)
 
     def _array(self, instruction: Instruction, shape: Shape, kind: Kind = "temp") -> View:

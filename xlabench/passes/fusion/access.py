@@ -10,8 +10,7 @@ from typing import NamedTuple
 from xlabench.analysis.aliasing import SHORT_ROW
 from xlabench.core import Shape
 from xlabench.ir import Node
-from xlabench.ops import Trait
-from xlabench.ops.checks import others
+from xlabench.ops import Site, Trait
 
 
 class LoopLabel(NamedTuple):
@@ -95,20 +94,22 @@ def _regrouped(labels: Sequence[Label], sizes: Sequence[int], new_sizes: Sequenc
     return regrouped
 
 
-def operand_access(node: Node, number: int, operand: Shape, access: Access) -> Access:
+def operand_access(node: Node, site: Site, number: int, access: Access) -> Access:
     """How an instruction that is read in some way reads an operand."""
-    (labels, repeats), attrs, opcode = access, node.attrs, node.opcode
+    (labels, repeats), operand, attrs, opcode = access, site.operands[number], node.attrs, node.opcode
     if operand.rank == 0:
         return Access((), True)
 
     def somehow(again: bool) -> Access:
         return Access(tuple(_derived((node.name, number, d), labels) for d in range(operand.rank)), repeats or again)
 
-    if opcode == "broadcast":
-        kept = [labels[d] if size > 1 else None for d, size in zip(attrs["dimensions"], operand.dimensions)]
-        return Access(tuple(kept), repeats or operand.size < node.shape.size)
-    if opcode == "transpose":
-        return Access(tuple(labels[attrs["dimensions"].index(d)] for d in range(operand.rank)), repeats)
+    if node.has(Trait.ELEMENTWISE):
+        return access if operand.dimensions == node.shape.dimensions else somehow(True)
+    if node.op and node.op.indexing:
+        indexing = node.op.indexing(site)
+        read = indexing.at(number, labels + new_loops(indexing.reduced, access.loops))
+        repeats = (repeats and math.prod(indexing.reduced) <= SHORT_ROW) or operand.size < node.shape.size
+        return Access(tuple([label if size > 1 else None for label, size in zip(read, operand.dimensions)]), repeats)
     if opcode == "reshape":
         return Access(tuple(_regrouped(labels, node.shape.dimensions, operand.dimensions)), repeats)
     if opcode == "bitcast":
@@ -116,13 +117,6 @@ def operand_access(node: Node, number: int, operand: Shape, access: Access) -> A
         sizes = [node.shape.dimensions[d] for d in here]
         moved = dict(zip(there, _regrouped([labels[d] for d in here], sizes, [operand.dimensions[d] for d in there])))
         return Access(tuple(moved[d] for d in range(operand.rank)), repeats)
-    if opcode == "reduce":
-        reduced = sorted(attrs["dimensions"])
-        inner = new_loops([operand.dimensions[d] for d in reduced], access.loops)
-        moved = dict(zip(others(operand.rank, reduced) + reduced, labels + inner))
-        return Access(
-            tuple(moved[d] for d in range(operand.rank)), repeats and reduced_size(node, operand) <= SHORT_ROW
-        )
     if opcode == "slice":
         triples = zip(labels, attrs["slice"], operand.dimensions)
         return Access(tuple(x if r == (0, n, 1) else _derived(r, (x,)) for x, r, n in triples), repeats)

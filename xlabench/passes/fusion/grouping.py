@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from xlabench.analysis.aliasing import SHORT_ROW
 from xlabench.ir import Editor, Node
-from xlabench.ops import Trait
+from xlabench.ops import Site, Trait
 from xlabench.passes.fusion import costs
 from xlabench.passes.fusion.access import Access, Label, LoopLabel, new_loops, operand_access, reduced_size
 
@@ -232,9 +232,10 @@ class Grouping:
         group.reorders |= costs.reorders(self.editor, node)
         if node.opcode == "reduce" and not self._is_tiny(node):
             group.rows = next(iter(accesses)).loops
-        for number, operand in enumerate(self.editor.operands(node)):
-            reads = self._uses[operand.name].setdefault(group, set())
-            reads.update(operand_access(node, number, operand.shape, access) for access in accesses)
+        site = Site(tuple([self.editor[name].shape for name in node.operands]), node.attrs, node.shape, {})
+        for number, name in enumerate(node.operands):
+            reads = self._uses[name].setdefault(group, set())
+            reads.update([operand_access(node, site, number, access) for access in accesses])
             # Reading an element again, in a way already counted, is not another copy.
             reads -= {access._replace(repeats=False) for access in reads if access.repeats}
 

@@ -18,11 +18,8 @@ _LOCAL = Trait.ELEMENTWISE | Trait.FREE_WHEN_FUSED
 
 def merge_into_products(grouping: Grouping) -> None:
     merger, editor = _Merger(grouping), grouping.editor
-    dots = [
-        n
-        for n in editor
-        if n.opcode == "dot" and len(set(n.operands)) == 2 and not costs.obstacle(editor, n, Trait.CONTRACTION)
-    ]
+    dots = [node for node in editor if node.opcode == "dot" and len(set(node.operands)) == 2]
+    dots = [dot for dot in dots if not costs.obstacle(editor, dot, Trait.CONTRACTION)]
     if grouping.options.attention:
         for dot in dots:
             any(merger.merge_attention(dot, side) for side in (0, 1))
@@ -98,25 +95,17 @@ class _Merger:
         if not last or not chain:
             return False
         nodes = [node for group in (*chain, last) for node in group.members.values()]
-        (first, *others), reduces = (
-            [n for n in nodes if n.has(Trait.CONTRACTION)],
-            [n for n in nodes if n.has(Trait.REDUCTION)],
-        )
-        if (
-            others
-            or first.opcode != "dot"
-            or not reduces
-            or not all(n.shape.element_type.is_float for n in (first, dot))
-        ):
+        first, *others = [n for n in nodes if n.has(Trait.CONTRACTION)]
+        if others or first.opcode != "dot" or not all(n.shape.element_type.is_float for n in (first, dot)):
             return False
-        is_local = all(
-            n.has(_LOCAL) or n.opcode in ("copy", "transpose", "reduce", "dot") or n.shape.size < weights.size
+        whole = (n for n in nodes if n.shape.size >= weights.size)
+        is_local = all(n.has(_LOCAL) or (n.op and n.op.indexing) for n in whole)
+        rows = {
+            reduced_size(n, self.editor[n.operands[0]].shape) if n.opcode == "reduce" else None
             for n in nodes
-        )
-        along_keys = all(
-            n.opcode == "reduce" and reduced_size(n, self.editor[n.operands[0]].shape) == keys for n in reduces
-        )
-        if not (is_local and along_keys and keys in first.shape.dimensions):
+            if n.has(Trait.REDUCTION)
+        }
+        if not (is_local and rows == {keys} and keys in first.shape.dimensions):
             return False
         self._merge(dot, [*chain, last]).is_attention = True
         return True
@@ -133,8 +122,7 @@ class _Merger:
         if len(chain) < 2 or operand.shape.size < _SMALLEST_WIDENED:
             return
         nodes = {name: node for group in chain[1:] for name, node in group.members.items()}
-        read = sum(
-            self.editor[name].shape.byte_size for name in {n for g in chain[1:] for n in inputs_of(g)} - nodes.keys()
-        )
+        inputs = {name for group in chain[1:] for name in inputs_of(group)} - nodes.keys()
+        read = sum(self.editor[name].shape.byte_size for name in inputs)
         if read < operand.shape.byte_size and sum(map(costs.weight, nodes.values())) <= _MOST_PROLOGUE_WEIGHT:
             self._merge(dot, chain[1:])

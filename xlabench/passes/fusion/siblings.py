@@ -43,10 +43,8 @@ def merge_siblings(grouping: Grouping) -> None:
         large = {name for name in inputs_of(group) if editor[name].shape.size >= size > 1}
         earlier = candidates.setdefault(walk, [])
         for other in reversed(earlier[-_LOOK_BACK:]):
-            fits = (
-                len(other.outputs + group.outputs) <= MOST_OUTPUTS
-                and len(other.members | group.members) <= MOST_MEMBERS
-            )
+            outputs, members = other.outputs + group.outputs, other.members | group.members
+            fits = len(outputs) <= MOST_OUTPUTS and len(members) <= MOST_MEMBERS
             crossed = other.members.keys() & inputs_of(group) or group.members.keys() & inputs_of(other)
             if not fits or crossed or large.isdisjoint(inputs_of(other)):
                 continue
@@ -54,8 +52,7 @@ def merge_siblings(grouping: Grouping) -> None:
                 if first_read(other) <= group.position:
                     continue
                 other.position = group.position
-            other.outputs += group.outputs
-            other.members |= group.members
+            other.outputs, other.members = outputs, members
             writer |= {node.name: other for node in group.outputs}
             for name in inputs_of(group):
                 readers[name].discard(group)

@@ -11,6 +11,7 @@ from xlabench.ir import Body, Module
 from xlabench.ops import OPS, Trait, opcodes_with
 from xlabench.ops.contraction import dot_dimensions
 from xlabench.ops.custom import cudnn
+from xlabench.ops.record import inverse
 from xlabench.passes.layout import libraries
 from xlabench.passes.layout.interfaces import Interfaces
 from xlabench.passes.layout.network import ConstraintGraph, Link, LogicalBuffer, OrderMap, Tree, leaves
@@ -24,14 +25,7 @@ _CONVOLUTION_ROLES = {
     cudnn.CONV_BACKWARD_INPUT: ("output", "filter", "input"),
     cudnn.CONV_BACKWARD_FILTER: ("input", "output", "filter"),
 }
-_BATCH_NORM_OPERANDS = {
-    "batch-norm-inference": (0,),
-    "batch-norm-training": (0,),
-    "batch-norm-grad": (0, 4),
-    cudnn.BATCH_NORM_INFERENCE: (0,),
-    cudnn.BATCH_NORM_TRAINING: (0,),
-    cudnn.BATCH_NORM_BACKWARD: (0, 4),
-}
+_CUDNN_BATCH_NORMS = (cudnn.BATCH_NORM_INFERENCE, cudnn.BATCH_NORM_TRAINING, cudnn.BATCH_NORM_BACKWARD)
 
 
 @dataclass
@@ -69,9 +63,7 @@ class _ConstraintBuilder:
         plan, special = self.plan, False
         self.weight = self.interfaces.weights[self.body.name]
         for node in self.body.nodes:
-            rule = _RULES.get(
-                node.opcode, _ConstraintBuilder.free if node.opcode in OPS else _ConstraintBuilder.as_written
-            )
+            rule = _RULES.get(node.opcode, _ConstraintBuilder.as_written)
             self.node, self.label = node, f"{node.opcode} {node.name}"
             self.operands = [plan.values[name] for name in node.operands]
             self.given = list(self.operands)
@@ -167,15 +159,9 @@ class _ConstraintBuilder:
     def parameter(self) -> Tree:
         return self.interfaces.parameter(self.body, self.node)
 
-    def tuple_(self) -> Tree:
-        return tuple(self.operands)
-
-    def element(self) -> Tree:
-        operand = self.operands[0]
-        return operand[self.node.attrs["index"]] if isinstance(operand, tuple) else None
-
-    def forwarded(self) -> Tree:
-        return self.operands[0]
+    def structural(self) -> Tree:
+        value: Tree = OPS[self.node.opcode].forwarded(self.node.attrs, self.operands)
+        return value
 
     def control_flow(self) -> Tree:
         operands, result = self.interfaces.call_site(self.node)
@@ -238,9 +224,9 @@ class _ConstraintBuilder:
         return value
 
     def transpose(self) -> Tree:
-        value, permutation = self.free(), tuple(self.node.attrs["dimensions"])
-        inverse = tuple(map(permutation.index, range(len(permutation))))
-        self._prefer(self.operands[0], value, partial(selected, permutation), partial(selected, inverse))
+        value, permutation = self.free(), self.node.attrs["dimensions"]
+        forward, backward = (partial(selected, tuple(each)) for each in (permutation, inverse(permutation)))
+        self._prefer(self.operands[0], value, forward, backward)
         return value
 
     def reshape(self) -> Tree:
@@ -296,7 +282,7 @@ class _ConstraintBuilder:
 
     def batch_norm(self) -> Tree:
         value = self.free()
-        for index in _BATCH_NORM_OPERANDS[self.node.attrs.get("custom_call_target", self.node.opcode)]:
+        for index in self._alike(next(leaves(value))):
             self._want(index, next(leaves(value)))
         return value
 
@@ -305,7 +291,7 @@ class _ConstraintBuilder:
         target = node.attrs["custom_call_target"]
         if target in _CONVOLUTION_ROLES:
             return self.convolution()
-        if target in _BATCH_NORM_OPERANDS:
+        if target in _CUDNN_BATCH_NORMS:
             return self.batch_norm()
         if (stated := node.attrs["operand_layout_constraints"]) is not None:
             return self._fix(stated, node.shape, "is stated to have")
@@ -320,7 +306,7 @@ _Rule = Callable[[_ConstraintBuilder], Tree]
 
 _BY_TRAIT = {
     Trait.ELEMENTWISE | Trait.ZIPS: _ConstraintBuilder.elementwise,
-    Trait.PASSES_THROUGH: _ConstraintBuilder.forwarded,
+    Trait.STRUCTURAL: _ConstraintBuilder.structural,
     Trait.CONTROL_FLOW: _ConstraintBuilder.control_flow,
     Trait.GENERATED: _ConstraintBuilder.generated,
     Trait.KEEPS_DIMENSIONS: _ConstraintBuilder.windowed,
@@ -331,11 +317,10 @@ _BY_TRAIT = {
 }
 """A later entry comes before an earlier one, and an opcode's own rule before all."""
 _RULES: dict[str, _Rule] = {
+    **dict.fromkeys(OPS, _ConstraintBuilder.free),
     **{opcode: rule for trait, rule in _BY_TRAIT.items() for opcode in opcodes_with(trait)},
-    **dict.fromkeys(_BATCH_NORM_OPERANDS, _ConstraintBuilder.batch_norm),
+    **dict.fromkeys(("batch-norm-inference", "batch-norm-training", "batch-norm-grad"), _ConstraintBuilder.batch_norm),
     "parameter": _ConstraintBuilder.parameter,
-    "tuple": _ConstraintBuilder.tuple_,
-    "get-tuple-element": _ConstraintBuilder.element,
     "copy": _ConstraintBuilder.copy,
     "bitcast": _ConstraintBuilder.as_written,
     "set-dimension-size": _ConstraintBuilder.elementwise,
@@ -354,9 +339,7 @@ _RULES: dict[str, _Rule] = {
 _TAKE_ANY_LAYOUT = frozenset(
     (
         _ConstraintBuilder.parameter,
-        _ConstraintBuilder.tuple_,
-        _ConstraintBuilder.element,
-        _ConstraintBuilder.forwarded,
+        _ConstraintBuilder.structural,
         _ConstraintBuilder.copy,
         _ConstraintBuilder.as_written,
         _ConstraintBuilder.custom_call,

@@ -1,6 +1,8 @@
 """Rules for reduces and dots."""
 
 from xlabench.ops.checks import others
+from xlabench.ops.contraction import dot_indexing
+from xlabench.ops.record import inverse
 from xlabench.passes.rewrite import RuleList
 from xlabench.passes.rules.shapes import inserted_units
 from xlabench.passes.rules.slicing import is_uniform
@@ -40,12 +42,8 @@ def dot_without_a_sum(x: Term) -> Term | None:
     left, right = x.operands
     if x["lhs_contracting_dims"] or not left.element_type is right.element_type is x.element_type:
         return None
-    batch = len(x["lhs_batch_dims"])
-    factors, offset = [], batch
-    for operand, batch_dims in ((left, x["lhs_batch_dims"]), (right, x["rhs_batch_dims"])):
-        free = others(operand.shape.rank, batch_dims)
-        order = (*batch_dims, *free)
-        ordered = operand if list(order) == sorted(order) else x.new("transpose", operand, dimensions=order)
-        factors.append(ordered.broadcast(x.dimensions, (*range(batch), *range(offset, offset + len(free)))))
-        offset += len(free)
+    factors = []
+    for operand, loops in zip((left, right), dot_indexing(x.site).operands):
+        ordered = operand if loops == sorted(loops) else x.new("transpose", operand, dimensions=tuple(inverse(loops)))
+        factors.append(ordered.broadcast(x.dimensions, sorted(loops)))
     return factors[0] * factors[1]

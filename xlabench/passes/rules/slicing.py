@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from xlabench.core import Shape
 from xlabench.ops.attributes import SliceDim
-from xlabench.ops.checks import others
+from xlabench.ops.indexing import DimensionNumbers
 from xlabench.passes.rewrite import RuleList
 from xlabench.passes.term import Term
 
@@ -139,8 +139,7 @@ def scatter_of_one_window(x: Term) -> Term | None:
         return None
     if not is_uniform(x) or not (overwrites or combiner.binary_op) or max(x.dimensions) >= 2**31:
         return None
-    spanned = others(x.shape.rank, x["inserted_window_dims"], x["input_batching_dims"])
-    spans = dict(zip(spanned, (update.dimensions[d] for d in x["update_window_dims"])))
+    spans = {d: update.dimensions[own] for d, own in DimensionNumbers.of(x.attributes).spanned(x.shape.rank).items()}
     given = dict(zip(index_map, map(int, vector.ravel())))
     starts, sizes = ([known.get(d, rest) for d in range(x.shape.rank)] for known, rest in ((given, 0), (spans, 1)))
     if not all(0 <= start <= limit - size for start, size, limit in zip(starts, sizes, x.dimensions)):
