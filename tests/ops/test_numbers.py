@@ -210,3 +210,8 @@ def test_fma_rounds_once(dtype):
             near = [result, np.nextafter(result, dtype(np.inf)), np.nextafter(result, dtype(-np.inf))]
             errors = [abs(Fraction(float(each)) - a * b - c) for each in near]
             assert errors[0] == min(errors)
+
+
+def test_an_integer_is_rounded_once_on_its_way_to_bf16():
+    module = xb.parse("x = s32[] parameter(0)  ROOT y = bf16[] convert(x)")
+    assert float(np.asarray(xb.evaluate(module, np.int32(2**24 + 2**16 + 1)))) == 2**24 + 2**17

@@ -55,8 +55,10 @@ def convert(x: Array, to: ElementType) -> Array:
         low, high = map(work.type, integer_range(to))
         inside = np.where((x > float(low)) & (x < float(high)), x, 0).astype(work)
         x = np.where(x <= float(low), low, np.where(x >= float(high), high, inside))
-    elif x.dtype == np.float64 and to.is_float and to.bits < 32:
-        x = _round_to_odd(x)
+    elif to.is_float and to.bits < 32 and x.itemsize >= 4 and x.dtype != np.float32:
+        x = _round_to_odd(x.astype(np.float64, copy=False))
+    if to == "f8e8m0fnu" and x.dtype.kind == "f":  # ml_dtypes 0.6 rounds all that is above the least value up.
+        x = np.where((x > 2.0**-127) & (x < 1.5 * 2.0**-127), x.dtype.type(2.0**-127), x)
     return x.astype(to.dtype)
 
 
