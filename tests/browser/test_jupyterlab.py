@@ -5,6 +5,7 @@ import json
 import os
 import re
 
+import IPython
 import nbformat
 import pytest
 from playwright.sync_api import expect
@@ -107,7 +108,8 @@ def test_the_controls_and_each_tab(lab):
     expect(figure(panel, "kernels").locator(".xb-value")).to_have_text("1")
 
     view.locator(".xb-line > b", has_text="tanh").click()
-    expect(inspector).to_contain_text("line 4. Used by multiply")
+    cell = "In[1]" if IPython.version_info >= (8,) else "a cell"
+    expect(inspector).to_contain_text(f"{cell}, line 4. Used by multiply")
     for tab in ("Graph", "Memory", "Timings"):
         expect(visit(panel, tab).locator("svg .on").first).to_be_visible()
     with lab.page.expect_download() as download:
