@@ -122,7 +122,9 @@ CASES = {
     "bottom k": (top_k(2100, 1, "false"), "u16", "top_k"),
     "top k with ties, in rounds": (top_k(8195, 600, "true"), "s8", "top_k"),
     "top k of a ragged last tile": (top_k(4150, 40, "true"), "f32", "top_k"),
-    "nearly all": (top_k(2100, 2000, "true"), "f32", SPLIT_SORT),
+    "runs of a tile": (top_k(10_300, 1100, "true"), "s8", f"{SPLIT_SORT} + top_k"),
+    "runs of two tiles": (top_k(12_400, 2100, "false"), "f32", f"{SPLIT_SORT} + top_k"),
+    "nearly all": (top_k(2100, 2050, "true"), "f32", SPLIT_SORT),
 }
 
 

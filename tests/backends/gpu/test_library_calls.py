@@ -29,6 +29,18 @@ def fused(mode):
     return convolution(FUSED, "(f32[2,9,6], u8[0])", operands, activation_mode=mode, **settings)
 
 
+def attention(form, results, operands, **config):
+    settings = {"fmha_scale": 1 / 64, **config}
+    return f"__cudnn$fmha{form}", f"({results}, u8[16])", operands, {"cudnn_fmha_backend_config": settings}, ""
+
+
+def norm(kind, results, operands):
+    config = {"cudnn_norm_backend_config": {"kind": kind, "epsilon": 0.25}}
+    return "__cudnn$norm", f"({results}, u8[8])", operands, config, ""
+
+
+Q, KV, ROWS, ONE = "f32[2,4,24,16]", "f32[2,2,40,16]", "f32[2,4,24]", "f32[1,1,1,1]"
+BY_POSITION = {"lhs_batch_dimensions": ["0", "2"]}
 CALLS = {
     "bare": gemm("__cublas$gemm", "f32[40,48]{0,1}", "f32[40,32] f32[32,48]"),
     "addend": gemm("__cublas$gemm", "(f16[40,48], s8[64])", "f16[40,32] f16[32,48] f16[40,48]", alpha_real=0.5, beta=1),
@@ -51,6 +63,36 @@ CALLS = {
     "grouped gradient": convolution(
         "__cudnn$convBackwardInput", "(f32[2,9,8], u8[16])", "f32[2,9,6] f32[6,3,4]", WINDOW + ", feature_group_count=2"
     ),
+    "attention": attention("Softmax", Q, f"{Q} {KV} {KV}"),
+    "causal attention": attention(
+        "ScaleBiasSoftmax",
+        f"bf16[2,4,24,16]{{3,1,2,0}}, {ROWS}",
+        "bf16[2,24,4,16] " * 3 + "bf16[1,4,24,24]",
+        mask_type="CAUSAL",
+        sliding_window_length=5,
+        bmm1_dot_dimension_numbers=BY_POSITION,
+    ),
+    "padded attention": attention("Softmax", Q, f"{Q} {KV} {KV} s32[2] s32[2]", mask_type="PADDING"),
+    "attention's gradient": attention(
+        "ScaleBiasSoftmaxBackward",
+        f"{Q}, {KV}, {KV}, f32[1,4,24,40]",
+        f"{Q} {KV} {KV} {ROWS} {Q} f32[1,4,24,40] {Q}",
+    ),
+    "f8 attention": attention(
+        "SoftmaxF8", f"{Q}, {ONE}, {ONE}", "f8e4m3fn[2,4,24,16] " * 3 + f"{ONE} " * 6, fmha_scale=1 / 512
+    ),
+    "layer norm": norm("LAYER_FWD_TRAIN", "f16[6,40], f32[6,1], f32[6,1]", "f16[6,40] f32[1,40] f32[1,40]"),
+    "layer norm's gradient": norm(
+        "LAYER_BWD", "f32[6,32], f32[1,32], f32[1,32]", "f32[6,32] f32[1,32] f32[6,32] f32[6,1] f32[6,1]"
+    ),
+    "prefix sum": (
+        "xla.gpu.ext.cub_scan",
+        "(f32[3,70]{0,1}, u8[9])",
+        "f32[3,70]{0,1}",
+        {"vector_length": 3, "row_length": 70, "is_reverse": True},
+        "",
+    ),
+    "threefry": ("cu_threefry2x32_ffi", "(u32[50], u32[50])", "u32[50] " * 4, {}, ""),
     "solve": (
         "__cublas$triangularSolve",
         "(f32[2,4,3], s8[16])",
@@ -78,7 +120,8 @@ def module_and_arguments(target, result, operands, config, more=""):
 def test_it_has_a_kernel(name, backend):
     module, arguments = module_and_arguments(*CALLS[name])
     compiled = xb.compile(module, backend, passes=[])
-    assert not compiled.fallbacks
+    is_left = backend == "cpu" and "attention" in name  # The evaluator needs no transfer there, and has BLAS.
+    assert bool(compiled.fallbacks) == is_left
     assert_close(compiled(*arguments), xb.evaluate(module, *arguments))
 
 
@@ -89,6 +132,12 @@ def test_it_runs_on_the_products_of_both(name):
     assert "product_" in "".join(xb.compile(module, passes=[]).sources.values())
 
 
+@pytest.mark.parametrize(("name", "products"), [("attention", 2), ("attention's gradient", 5)])
+def test_each_product_of_attention_is_one_call_of_cublas(name, products):
+    module, _ = module_and_arguments(*CALLS[name])
+    assert len(xb.estimate(module).kernels[0].gemms) == products
+
+
 @pytest.mark.parametrize("backend", ["cpu", "gpu-emulator"])
 def test_a_users_function_comes_first_and_an_unknown_epilogue_is_named(backend):
     module, arguments = module_and_arguments(*CALLS["bare"])
@@ -97,3 +146,45 @@ def test_a_users_function_comes_first_and_an_unknown_epilogue_is_named(backend):
     module, arguments = module_and_arguments(*gemm(LT, "f32[2,2]", "f32[2,2] f32[2,2]", epilogue="BGRADA"))
     with pytest.raises(xb.Error, match="epilogue BGRADA is not built in"):
         xb.compile(module, backend)(*arguments)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu-emulator"])
+@pytest.mark.parametrize("descending", [False, True])
+def test_cub_sorts_on_the_device_with_its_order_of_zeros_and_nans(backend, descending):
+    call = "xla.gpu.ext.cub_sort_pairs", "(f32[2,8], s32[2,8], u8[99])", "f32[2,8] s32[2,8]", {"descending": descending}
+    module, _ = module_and_arguments(*call)
+    keys = np.float32([[0, -0.0, np.nan, 1, -np.nan, 0, -np.inf, 1]] * 2)
+    values = np.arange(16, dtype=np.int32).reshape(2, 8)
+    compiled = xb.compile(module, backend, passes=[])
+    assert backend == "cpu" or not compiled.fallbacks
+    for got, expected in zip(compiled(keys, values).leaves(), xb.evaluate(module, keys, values).leaves(), strict=True):
+        assert got.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu-emulator"])
+@pytest.mark.parametrize(
+    ("opcode", "type_", "is_reverse", "has_kernel"),
+    [
+        ("add", "f32", False, True),
+        ("add", "s8", True, True),
+        ("maximum", "bf16", True, True),
+        ("xor", "pred", False, True),
+        ("subtract", "f32", False, False),
+    ],
+)
+def test_a_scan_of_running_totals_has_a_kernel(backend, opcode, type_, is_reverse, has_kernel):
+    module = xb.parse(f"""
+        step {{
+          x = {type_}[3] parameter(0)  total = {type_}[3] parameter(1)  new = {type_}[3] {opcode}(x, total)
+          ROOT r = ({type_}[3], {type_}[3]) tuple(new, new)
+        }}
+        ENTRY main {{
+          x = {type_}[3,300] parameter(0)  init = {type_}[3] parameter(1)
+          ROOT r = ({type_}[3,300]{{0,1}}, {type_}[3]) scan(x, init), dimensions={{1}}, num_carries=1,
+            is_reverse={str(is_reverse).lower()}, to_apply=step
+        }}""")
+    rng = np.random.default_rng(0)
+    arguments = [rng.integers(-9, 9, s.dimensions).astype(s.element_type.dtype) for s in module.signature.parameters]
+    compiled = xb.compile(module, backend, passes=[])
+    assert bool(compiled.fallbacks) != has_kernel
+    assert_close(compiled(*arguments), xb.evaluate(module, *arguments))

@@ -9,12 +9,21 @@ import ml_dtypes
 import numpy as np
 
 from xlabench.core import Array, ElementType, Error, EvaluationError, Shape, ShapeError, Value, did_you_mean
+from xlabench.core.physical import integer_range
 from xlabench.ops.attributes import BOOL, CALLEES, CONV_DIMS, STRING, TEXT, Attribute, Codec
 from xlabench.ops.checks import listed, parts_of
 from xlabench.ops.contraction import CONVOLUTION_ATTRIBUTES
-from xlabench.ops.numeric import convert, zeros
-from xlabench.ops.record import NumpyRule, Site, no_flops, op
+from xlabench.ops.numeric import convert, working_dtype, zeros
+from xlabench.ops.record import OPS, NumpyRule, Site, no_flops, op
 from xlabench.ops.traits import Trait
+
+ApplyOp = Callable[..., Any]
+"""`apply(opcode, site, *operands)` is an op's result, for what NumPy has no function for."""
+Formula = Callable[..., Sequence[Any]]
+"""Takes the site, an `ApplyOp` and the operands, and gives the results without the scratch, not yet rounded.
+
+It is written in NumPy's terms, so the evaluator runs it on arrays and the backends trace it to plain HLO.
+"""
 
 
 class Target(NamedTuple):
@@ -22,6 +31,7 @@ class Target(NamedTuple):
     check: Callable[[Site], object]
     """Its shape rule, which raises a ShapeError."""
     flops: Callable[[Site], int]
+    formula: Formula | None = None
 
 
 TARGETS: dict[str, Target] = {}
@@ -37,6 +47,24 @@ def target(
         return rule
 
     return register
+
+
+def formula(*names: str, check: Callable[[Site], object], flops: Callable[[Site], int]) -> Callable[[Formula], Formula]:
+    """Register the decorated formula for some of a library's targets."""
+
+    def register(function: Formula) -> Formula:
+        def evaluate(site: Site, *operands: Array) -> Value:
+            results = stored(site, function(site, _apply_to_arrays, *operands))
+            return with_scratch(site, *(convert(x, s.element_type) for x, s in zip(results, parts_of(site.shape))))
+
+        TARGETS.update(dict.fromkeys(names, Target(evaluate, check, flops, function)))
+        return function
+
+    return register
+
+
+def _apply_to_arrays(opcode: str, site: Site, *operands: Array) -> Value:
+    return OPS[opcode].evaluate(site, *operands)
 
 
 def check_result(stated: Shape, expected: Shape) -> None:
@@ -69,14 +97,33 @@ def with_scratch(site: Site, *results: Array) -> Value:
     return (*results, *map(zeros, site.shape.elements[len(results) :])) if site.shape.is_tuple else results[0]
 
 
-def saturated(x: Array, to: ElementType) -> Array:
-    """As NVIDIA's libraries store a result in 8 bits: to the nearest value, and never past the type's range."""
-    if to.bits > 8:
+def stored(site: Site, results: Sequence[Any]) -> list[Any]:
+    """A formula's results, once they are seen to fit the call's. NVIDIA's libraries saturate those of 8 bits."""
+    check_results(site, *map(np.shape, results))
+    return [_saturated(x, shape.element_type) for x, shape in zip(results, parts_of(site.shape))]
+
+
+def _saturated(x: Any, to: ElementType) -> Any:
+    if to.bits > 8 or x.dtype == to.dtype:
         return x
-    if to.is_integer:
-        return convert(np.rint(x.astype(np.float64)), to)
-    largest = float(ml_dtypes.finfo(to.dtype).max)
-    return convert(np.clip(x, -largest, largest), to)
+    if to.is_float:
+        largest = float(ml_dtypes.finfo(to.dtype).max)
+        return x.clip(-largest, largest)
+    low, high = integer_range(to)
+    return scalable(x)[0].round().clip(low, high)
+
+
+def unrounded(site: Site) -> Shape:
+    """The shape of a product's sums: s32 for integers, and at least f32 for floats."""
+    types = [shape.element_type for shape in (*site.operands[:2], main_result(site))]
+    dtype = np.int32 if types[0].is_integer else np.result_type(*map(working_dtype, types))
+    return main_result(site).with_type(ElementType.of(dtype))
+
+
+def scalable(sums: Any, *operands: Any) -> list[Any]:
+    """A product's sums and further operands in one type. Integer sums become f64, in which they scale exactly."""
+    dtype = np.float64 if sums.dtype.kind == "i" else sums.dtype
+    return [x if x.dtype == dtype else x.astype(dtype) for x in (sums, *operands)]
 
 
 def amax(x: Any) -> Any:

@@ -1,15 +1,32 @@
 """CUB's radix sort and prefix sum, which XLA:GPU calls for long rows."""
 
+from typing import Any
+
 import numpy as np
 
 from xlabench.core import Array, EvaluationError, ShapeError, Value
 from xlabench.ops.checks import check_same_dimensions, listed
-from xlabench.ops.custom.call import backend_config, check_operand_count, check_results, number_in, target, with_scratch
+from xlabench.ops.custom.call import (
+    ApplyOp,
+    backend_config,
+    check_operand_count,
+    check_results,
+    formula,
+    number_in,
+    target,
+    with_scratch,
+)
 from xlabench.ops.numeric import total_order_key, widen
 from xlabench.ops.record import Site
 
 _UNSIZED = ("", "_unassigned_scratch_size")
 """A call has the second ending until a pass has found how much scratch space it needs."""
+SORT_TARGETS = (
+    "__cub$DeviceRadixSort",
+    "__cub$DeviceRadixSortUnassignedScratchSize",
+    "xla.gpu.ext.cub_sort_unassigned_scratch_size",
+    *(f"xla.gpu.ext.cub_sort_{what}{ending}" for what in ("keys", "pairs") for ending in _UNSIZED),
+)
 
 
 def _check_sort(site: Site) -> None:
@@ -20,14 +37,8 @@ def _check_sort(site: Site) -> None:
     check_results(site, *(shape.dimensions for shape in site.operands))
 
 
-@target(
-    "__cub$DeviceRadixSort",
-    "__cub$DeviceRadixSortUnassignedScratchSize",
-    "xla.gpu.ext.cub_sort_unassigned_scratch_size",
-    *(f"xla.gpu.ext.cub_sort_{what}{ending}" for what in ("keys", "pairs") for ending in _UNSIZED),
-    check=_check_sort,
-    flops=lambda site: site.operands[0].byte_size,  # One pass over the keys for each of their bytes.
-)
+# One pass over the keys for each of their bytes.
+@target(*SORT_TARGETS, check=_check_sort, flops=lambda site: site.operands[0].byte_size)
 def _sort(site: Site, *operands: Array) -> Value:
     """A stable sort along the last dimension, in the total order of floats but that -0 equals +0."""
     keys = widen(operands[0])
@@ -46,14 +57,14 @@ def _scan_sizes(site: Site) -> list[int]:
     return sizes
 
 
-@target(
+@formula(
     *(f"xla.gpu.ext.cub_scan{end}" for end in _UNSIZED), check=_scan_sizes, flops=lambda site: site.operands[0].size
 )
-def _scan(site: Site, x: Array) -> Value:
+def _scan(site: Site, apply: ApplyOp, x: Any) -> list[Any]:
     config, order = backend_config(site), site.operands[0].minor_to_major[::-1]
     if config.get("kind", 1) not in (1, "SUM"):
         raise EvaluationError(f"a scan of the kind {config['kind']} is not built in")
     physical, step = widen(x).transpose(order), -1 if config.get("is_reverse") else 1
     rows = physical.reshape(_scan_sizes(site))[:, ::step]
-    sums = rows.cumsum(1, np.float64 if rows.dtype.kind == "f" else rows.dtype)[:, ::step]
-    return with_scratch(site, sums.reshape(physical.shape).transpose(np.argsort(order)))
+    sums = (rows.astype(np.float64) if rows.dtype.kind == "f" else rows).cumsum(1)[:, ::step]
+    return [sums.reshape(physical.shape).transpose(np.argsort(order).tolist()).astype(x.dtype)]

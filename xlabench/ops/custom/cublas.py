@@ -3,39 +3,33 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from xlabench.core import Array, EvaluationError, Shape, ShapeError, Value
-from xlabench.ops import arithmetic
+from xlabench.core import Array, EvaluationError, Shape, ShapeError
 from xlabench.ops.checks import arrays, check_dimensions, listed
-from xlabench.ops.contraction import dot_flops, dot_shape, wide_dot
+from xlabench.ops.contraction import dot_flops, dot_shape
 from xlabench.ops.custom.call import (
+    ApplyOp,
     amax,
     backend_config,
     check_operand_count,
     check_result,
-    check_results,
+    formula,
     main_result,
     number_in,
-    saturated,
-    target,
-    with_scratch,
+    scalable,
+    unrounded,
 )
-from xlabench.ops.numeric import widen
 from xlabench.ops.record import OPS, Site
 
 _F8 = "__cublas$lt$matmul$f8"
-MATMUL_TARGETS = ("__cublas$gemm", "__cublas$lt$matmul", _F8)
-TRIANGULAR_SOLVE = "__cublas$triangularSolve"
-_ACTIVATIONS: dict[str, Callable[[ModuleType, Any], Any]] = {
-    "": lambda lib, x: x,
-    "RELU": lambda lib, x: np.maximum(x, 0),
-    "GELU": lambda lib, x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
-    "SWISH": lambda lib, x: x * lib.logistic(x),
-    "SILU": lambda lib, x: x * lib.logistic(x),
+_ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
+    "": lambda x: x,
+    "RELU": lambda x: np.maximum(x, 0),
+    "GELU": lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
+    **dict.fromkeys(("SWISH", "SILU"), lambda x: x / (1 + np.exp(-x))),
 }
 
 
@@ -73,7 +67,7 @@ def _dot(site: Site, config: dict[str, Any]) -> Site:
     return dot
 
 
-def gemm_config(site: Site) -> GemmConfig:
+def _gemm_config(site: Site) -> GemmConfig:
     config = backend_config(site, "gemm_backend_config")
     alpha = complex(number_in(config, "alpha_real", 1), number_in(config, "alpha_imag", 0))
     epilogue = str(config.get("epilogue", "DEFAULT")).replace("DEFAULT", "").split("_")
@@ -85,7 +79,7 @@ def gemm_config(site: Site) -> GemmConfig:
 def _check(site: Site) -> None:
     # XLA's own tests write these calls with no settings, to be scheduled or counted and never run.
     if "dot_dimension_numbers" in backend_config(site, "gemm_backend_config"):
-        gemm_config(site)
+        _gemm_config(site)
 
 
 def _addend(gemm: GemmConfig, matrix: Array, shape: Shape) -> Array:
@@ -119,12 +113,14 @@ def _scale(x: Array) -> Array:
     return x.reshape(())
 
 
-def epilogue(lib: ModuleType, site: Site, sums: Any, *operands: Any) -> list[Any]:
-    """A product's unrounded results, from wide arrays or tracers. `lib` has the functions that NumPy lacks.
-
-    The operands are (addend, bias). In f8, the factors' scales come before the bias, and the result's last.
-    """
-    gemm, rest = gemm_config(site), list(operands)
+@formula("__cublas$gemm", "__cublas$lt$matmul", _F8, check=_check, flops=lambda site: dot_flops(_gemm_config(site).dot))
+def _matmul(site: Site, apply: ApplyOp, *operands: Any) -> list[Any]:
+    """After the factors come (addend, bias). In f8, the factors' scales come before the bias, and the result's last."""
+    gemm = _gemm_config(site)
+    factors = (np.broadcast_to(x, shape.dimensions) for x, shape in zip(operands, gemm.dot.operands))
+    sums, rest = apply("dot", replace(gemm.dot, declared=unrounded(gemm.dot)), *factors), list(operands[2:])
+    if rest or gemm.alpha != 1:
+        sums, *rest = scalable(sums, *rest)
     activation = "_".join(word for word in gemm.epilogue if word not in ("BIAS", "AUX"))
     if activation not in _ACTIVATIONS:
         raise EvaluationError(f"the epilogue {'_'.join(gemm.epilogue)} is not built in")
@@ -141,7 +137,7 @@ def epilogue(lib: ModuleType, site: Site, sums: Any, *operands: Any) -> list[Any
             scale = _scale(rest.pop(1 if len(rest) > has_bias + 1 else -1))
     sums = sums if addend is None else sums + addend
     sums = sums + _bias(gemm, rest[-1]) if has_bias else sums
-    activated = _ACTIVATIONS[activation](lib, sums)
+    activated = _ACTIVATIONS[activation](sums)
     results = [activated if scale is None else activated * scale]
     if "AUX" in gemm.epilogue:
         results.append(sums)
@@ -150,26 +146,18 @@ def epilogue(lib: ModuleType, site: Site, sums: Any, *operands: Any) -> list[Any
     return results
 
 
-@target(*MATMUL_TARGETS, check=_check, flops=lambda site: dot_flops(gemm_config(site).dot))
-def _matmul(site: Site, *operands: Array) -> Value:
-    gemm = gemm_config(site)
-    sums = wide_dot(gemm.dot, *(np.broadcast_to(x, s.dimensions) for x, s in zip(operands, gemm.dot.operands)))
-    result, *rest = map(np.asarray, epilogue(arithmetic, site, sums, *map(widen, operands[2:])))
-    check_results(site, *(x.shape for x in (result, *rest)))
-    return with_scratch(site, saturated(result, gemm.dot.shape.element_type) if gemm.is_f8 else result, *rest)
-
-
-def as_solve(site: Site) -> Site:
+def _as_solve(site: Site) -> Site:
     check_operand_count(site, 2)
     config = backend_config(site)
     attrs = {key: bool(config.get(key)) for key in ("left_side", "lower", "unit_diagonal")}
-    return replace(site, attrs={**attrs, "transpose_a": config.get("transpose_a")}, declared=main_result(site))
+    transpose = config.get("transpose_a") or "NO_TRANSPOSE"
+    return replace(site, attrs={**attrs, "transpose_a": transpose}, declared=main_result(site))
 
 
-@target(
-    TRIANGULAR_SOLVE,
-    check=lambda site: check_result(main_result(site), OPS["triangular-solve"].infer(as_solve(site))),
-    flops=lambda site: OPS["triangular-solve"].flops(as_solve(site)),
+@formula(
+    "__cublas$triangularSolve",
+    check=lambda site: check_result(main_result(site), OPS["triangular-solve"].infer(_as_solve(site))),
+    flops=lambda site: OPS["triangular-solve"].flops(_as_solve(site)),
 )
-def _triangular_solve(site: Site, a: Array, b: Array) -> Value:
-    return with_scratch(site, OPS["triangular-solve"].evaluate(as_solve(site), a, b))
+def _triangular_solve(site: Site, apply: ApplyOp, a: Any, b: Any) -> list[Any]:
+    return [apply("triangular-solve", _as_solve(site), a, b)]

@@ -4,6 +4,7 @@ A convolution call's window, dim_labels and feature_group_count are always those
 batch-norm call's last two operands are epsilon and the feature index, as scalars.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,18 +14,20 @@ from xlabench.ops import batch_norm
 from xlabench.ops.attributes import ConvDims
 from xlabench.ops.checks import listed, others
 from xlabench.ops.custom.call import (
+    ApplyOp,
     backend_config,
     check_operand_count,
     check_result,
     check_results,
+    formula,
     main_result,
     number_in,
-    saturated,
+    scalable,
     target,
-    with_scratch,
+    unrounded,
 )
 from xlabench.ops.movement import padded_size
-from xlabench.ops.numeric import widen, widen_together, working_dtype
+from xlabench.ops.numeric import widen, widen_together
 from xlabench.ops.record import OPS, Site
 from xlabench.ops.windows import window_padding, window_span
 
@@ -99,11 +102,6 @@ def regrouping(shape: Shape, groups: int, source: int, target: int) -> tuple[Sha
     return apart, tuple(order), Shape.array(shape.element_type, sizes)
 
 
-def _regroup_filter(kernel: Array, dims: ConvDims, groups: int) -> Array:
-    """A forward filter with its groups moved from the output features to the input features."""
-    return np.concatenate(np.split(kernel, groups, dims.kernel_output), dims.kernel_input)
-
-
 def _roles(site: Site) -> tuple[Shape, Shape, Shape]:
     """The forward convolution's input, filter and output."""
     (first, second), result, name = site.operands, main_result(site), site["custom_call_target"]
@@ -135,21 +133,17 @@ def convolution_flops(site: Site) -> int:
     return 0 if is_vectorized(site) else OPS["convolution"].flops(_forward_site(site))
 
 
-def scaled_convolution(site: Site, lhs: Array, rhs: Array) -> Array:
-    """A call's sums times its scale, before they are rounded to its type. Integers are summed in s32."""
-    plain, result = plain_convolution(site), main_result(site)
+@formula(*CONV_TARGETS, check=check_convolution, flops=convolution_flops)
+def convolution(site: Site, apply: ApplyOp, lhs: Any, rhs: Any) -> list[Any]:
+    """The sums times the call's scale."""
+    plain, dims = plain_convolution(site), site["dim_labels"]
+    operands = site.operands
     if plain.regroup > 1:
-        rhs = _regroup_filter(rhs, site["dim_labels"], plain.regroup)
-    is_integer = site.operands[0].element_type.is_integer
-    unrounded = Shape.array("s32" if is_integer else working_dtype(result.element_type), result.dimensions)
-    as_op = Site(site.operands, plain.attrs, unrounded, site.callees, site.evaluator)
-    sums = np.flip(OPS["convolution"].evaluate(as_op, lhs, rhs), plain.reverse)
-    return np.asarray(sums if plain.scale == 1 else sums * plain.scale)
-
-
-@target(*CONV_TARGETS, check=check_convolution, flops=convolution_flops)
-def _convolution(site: Site, lhs: Array, rhs: Array) -> Value:
-    return with_scratch(site, saturated(scaled_convolution(site, lhs, rhs), main_result(site).element_type))
+        apart, order, merged = regrouping(operands[1], plain.regroup, dims.kernel_output, dims.kernel_input)
+        rhs, operands = rhs.reshape(apart.dimensions).transpose(order).reshape(merged.dimensions), (operands[0], merged)
+    sums = apply("convolution", replace(site, operands=operands, attrs=plain.attrs, declared=unrounded(site)), lhs, rhs)
+    sums = np.flip(sums, plain.reverse) if plain.reverse else sums
+    return [sums if plain.scale == 1 else scalable(sums)[0] * plain.scale]
 
 
 def _check_batch_norm(site: Site) -> None:
@@ -205,17 +199,17 @@ def _check_layer_norm(site: Site) -> None:
     check_results(site, x, *{"LAYER_BWD": [scale, scale], "LAYER_FWD_TRAIN": [moments, moments]}.get(kind, []))
 
 
-@target("__cudnn$norm", check=_check_layer_norm, flops=lambda site: 8 * site.operands[0].size)
-def _layer_norm(site: Site, *operands: Array) -> Value:
+@formula("__cudnn$norm", check=_check_layer_norm, flops=lambda site: 8 * site.operands[0].size)
+def _layer_norm(site: Site, apply: ApplyOp, *operands: Any) -> list[Any]:
     """Forward, (x, scale, bias) give y. Backward, (x, scale, dy, mean, 1 / deviation) give (dx, dscale, dbias)."""
-    (x, scale, *rest), kind = widen_together(*operands), _layer_norm_kind(site)
+    (x, scale, *rest), kind = scalable(widen(operands[0]), *operands[1:]), _layer_norm_kind(site)
     axes = tuple(d for d, size in enumerate(scale.shape) if size != 1)
     if kind == "LAYER_BWD":
         grad, mean, inverse = rest
         unit, scaled, batch = (x - mean) * inverse, grad * scale, tuple(others(x.ndim, axes))
         centred = scaled - scaled.mean(axes, keepdims=True) - unit * (scaled * unit).mean(axes, keepdims=True)
-        return with_scratch(site, centred * inverse, *(each.sum(batch, keepdims=True) for each in (grad * unit, grad)))
+        return [centred * inverse, *(each.sum(batch, keepdims=True) for each in (grad * unit, grad))]
     epsilon = number_in(backend_config(site, "cudnn_norm_backend_config"), "epsilon", 0)
     mean, inverse = x.mean(axes, keepdims=True), 1 / np.sqrt(x.var(axes, keepdims=True) + epsilon)
     moments = (mean, inverse) if kind == "LAYER_FWD_TRAIN" else ()
-    return with_scratch(site, (x - mean) * inverse * scale + rest[0], *moments)
+    return [(x - mean) * inverse * scale + rest[0], *moments]

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xlabench.core import Array, EvaluationError, Shape, ShapeError, Value
+from xlabench.core import Array, EvaluationError, Shape, ShapeError
 from xlabench.ops.checks import arrays, listed
-from xlabench.ops.custom.call import backend_config, check_results, number_in, saturated, target, with_scratch
+from xlabench.ops.custom.call import ApplyOp, backend_config, check_results, formula, number_in
 from xlabench.ops.numeric import widen
 from xlabench.ops.record import Site
 
@@ -86,11 +86,13 @@ def _scores(site: Site, attention: _Attention, q: Array, k: Array, extras: Seque
     scores = q @ k.mT * number_in(config, "fmha_scale", 1)
     if attention.has_bias:
         scores = scores + widen(extras[0])
-    rows, columns = np.indices(attention.scores[2:], sparse=True)
-    seen = columns <= rows if "CAUSAL" in mask_type else np.True_
+    seen = np.ones_like(scores, bool, shape=attention.scores[2:])
+    if "CAUSAL" in mask_type:
+        seen = np.tril(seen)
     if window := number_in(config, "sliding_window_length", 0):
-        seen = seen & (columns > rows - window)
+        seen = np.triu(seen, 1 - int(min(window, len(seen))))
     if attention.has_lengths:
+        rows, columns = np.indices(attention.scores[2:], np.int32, sparse=True)
         q_lengths, kv_lengths = (x.reshape(-1, 1, 1, 1) for x in extras[attention.has_bias :][:2])
         seen = seen & (rows < q_lengths) & (columns < kv_lengths)
     return np.where(seen, scores, -np.inf)
@@ -103,7 +105,8 @@ def _weights(scores: Array, logsumexp: Array) -> Array:
 
 def _softmax(scores: Array) -> tuple[Array, Array]:
     """The weights, and the logsumexp of each row, which training keeps for the gradient."""
-    top = np.nan_to_num(scores.max(-1, keepdims=True), neginf=0)
+    top = scores.max(-1, keepdims=True)
+    top = np.where(top == -np.inf, 0, top)
     logsumexp = top + np.log(np.exp(scores - top).sum(-1, keepdims=True))
     return _weights(scores, logsumexp), logsumexp[..., 0]
 
@@ -121,19 +124,17 @@ def _check_forward(site: Site) -> None:
     check_results(site, attention.output)
 
 
-@target(*_FORMS, check=_check_forward, flops=_flops)
-def _forward(site: Site, *operands: Array) -> Value:
+@formula(*_FORMS, check=_check_forward, flops=_flops)
+def _forward(site: Site, apply: ApplyOp, *operands: Array) -> list[Array]:
     attention = _attention(site)
     q, k, v = map(attention.by_head, operands[:3])
     weights, logsumexp = _softmax(_scores(site, attention, q, k, operands[3:]))
     return _with_statistics(site, logsumexp, weights @ v)
 
 
-def _with_statistics(site: Site, logsumexp: Array, *results: Array) -> Value:
-    if len(site.shape.elements) < len(results) + 2:
-        return with_scratch(site, *results)
-    check_results(site, *(x.shape for x in (*results, logsumexp)))
-    return with_scratch(site, *results, logsumexp)
+def _with_statistics(site: Site, logsumexp: Array, *results: Array) -> list[Array]:
+    """In training the call has one more result before its scratch."""
+    return [*results] if len(site.shape.elements) < len(results) + 2 else [*results, logsumexp]
 
 
 def _gradients(attention: _Attention, weights: Array, *tensors: Array) -> list[Array]:
@@ -153,8 +154,8 @@ def _check_backward(site: Site) -> None:
     check_results(site, *attention.sizes)
 
 
-@target(*(f"{name}Backward" for name in _FORMS), check=_check_backward, flops=_flops)
-def _backward(site: Site, *operands: Array) -> Value:
+@formula(*(f"{name}Backward" for name in _FORMS), check=_check_backward, flops=_flops)
+def _backward(site: Site, apply: ApplyOp, *operands: Array) -> list[Array]:
     """(Q, K, V, logsumexp, dO, bias, O, lengths) give (dQ, dK, dV, dBias)."""
     attention = _attention(site)
     logsumexp, grad, *extras = operands[3:]
@@ -165,8 +166,7 @@ def _backward(site: Site, *operands: Array) -> Value:
     )
     if attention.has_bias and len(site.shape.elements) > 4:
         results.append(grad_scores.sum(tuple(d for d, n in enumerate(extras[0].shape) if n == 1), keepdims=True))
-        check_results(site, *(x.shape for x in results))
-    return with_scratch(site, *results)
+    return results
 
 
 # In f8, operands come with the factors that undo their scaling, and results with their largest magnitudes. The weights
@@ -176,7 +176,7 @@ _SCALAR = (1, 1, 1, 1)
 
 
 def _amax(x: Array) -> Array:
-    return np.asarray(np.abs(x).max(keepdims=True))
+    return abs(x).max(keepdims=True)  # type: ignore[no-any-return]
 
 
 def _check_forward_f8(site: Site) -> None:
@@ -185,14 +185,13 @@ def _check_forward_f8(site: Site) -> None:
     check_results(site, attention.output, _SCALAR, _SCALAR)
 
 
-@target("__cudnn$fmhaSoftmaxF8", check=_check_forward_f8, flops=_flops)
-def _forward_f8(site: Site, *operands: Array) -> Value:
+@formula("__cudnn$fmhaSoftmaxF8", check=_check_forward_f8, flops=_flops)
+def _forward_f8(site: Site, apply: ApplyOp, *operands: Array) -> list[Array]:
     attention, (*descales, descale_s, scale_s, scale_o) = _attention(site), operands[3:9]
     q, k, v = (attention.by_head(x) * descale for x, descale in zip(operands, descales))
     weights, logsumexp = _softmax(_scores(site, attention, q, k, operands[9:]))
     output = weights * scale_s * descale_s @ v
-    stored = saturated(output * scale_o, site.shape.elements[0].element_type)
-    return _with_statistics(site, logsumexp, stored, _amax(weights), _amax(output))
+    return _with_statistics(site, logsumexp, output * scale_o, _amax(weights), _amax(output))
 
 
 def _check_backward_f8(site: Site) -> None:
@@ -201,13 +200,11 @@ def _check_backward_f8(site: Site) -> None:
     check_results(site, *attention.sizes, *[_SCALAR] * 4)
 
 
-@target("__cudnn$fmhaSoftmaxBackwardF8", check=_check_backward_f8, flops=_flops)
-def _backward_f8(site: Site, *operands: Array) -> Value:
+@formula("__cudnn$fmhaSoftmaxBackwardF8", check=_check_backward_f8, flops=_flops)
+def _backward_f8(site: Site, apply: ApplyOp, *operands: Array) -> list[Array]:
     """(Q, K, V, O, dO, logsumexp), their five descales, three factors of the weights, then the scales of dQ, dK, dV."""
     attention = _attention(site)
     q, k, *rest = (attention.by_head(x) * descale for x, descale in zip(operands[:5], operands[6:]))
     weights = _weights(_scores(site, attention, q, k, operands[18:]), operands[5].reshape(*q.shape[:3], 1))
     gradients = _gradients(attention, weights, q, k, *rest)
-    parts = zip(gradients, operands[14:17], site.shape.elements)
-    stored = [saturated(x * scale, shape.element_type) for x, scale, shape in parts]
-    return with_scratch(site, *stored, *map(_amax, gradients))
+    return [*(x * scale for x, scale in zip(gradients, operands[14:17])), *map(_amax, gradients)]

@@ -3,54 +3,58 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from xlabench.core import Array, EvaluationError, ShapeError, Value
+from xlabench.core import EvaluationError, ShapeError
 from xlabench.ops import arithmetic
 from xlabench.ops.checks import arrays, listed, parts_of
 from xlabench.ops.custom import cudnn
 from xlabench.ops.custom.call import (
+    ApplyOp,
     amax,
     backend_config,
     check_operand_count,
+    formula,
     main_result,
     number_in,
-    saturated,
-    target,
-    with_scratch,
+    scalable,
 )
-from xlabench.ops.numeric import widen
 from xlabench.ops.record import Site
 
-_ACTIVATIONS: dict[str, Callable[[ModuleType, Any, float], Any]] = {
-    "kNone": lambda lib, x, slope: x,
-    "kRelu": lambda lib, x, slope: np.maximum(x, 0),
-    "kRelu6": lambda lib, x, slope: np.clip(x, 0, 6),
-    "kLeakyRelu": lambda lib, x, slope: np.where(x > 0, x, slope * x),
-    "kElu": lambda lib, x, slope: np.where(x > 0, x, np.expm1(x)),
-    "kSigmoid": lambda lib, x, slope: lib.logistic(x),
-    "kTanh": lambda lib, x, slope: np.tanh(x),
-    "kGeluExact": lambda lib, x, slope: x / 2 * (1 + lib.erf(x / 2**0.5)),
+_ACTIVATIONS: dict[str, Callable[[Any, float], Any]] = {
+    "kNone": lambda x, slope: x,
+    "kRelu": lambda x, slope: np.maximum(x, 0),
+    "kRelu6": lambda x, slope: np.clip(x, 0, 6),
+    "kLeakyRelu": lambda x, slope: np.where(x > 0, x, slope * x),
+    "kElu": lambda x, slope: np.where(x > 0, x, np.expm1(x)),
+    "kSigmoid": lambda x, slope: 1 / (1 + np.exp(-x)),
+    "kTanh": lambda x, slope: np.tanh(x),
+    "kGeluExact": lambda x, slope: x / 2 * (1 + arithmetic.erf(x / 2**0.5)),
 }
 _NUMBERED = {"0": "kNone", "1": "kSigmoid", "2": "kRelu", "3": "kRelu6", "5": "kTanh", "7": "kElu", "8": "kLeakyRelu"}
 """Older versions of XLA wrote the activation as a number."""
 
 
-def unfused(site: Site) -> Site:
+def _unfused(site: Site) -> Site:
     attrs = {**site.attrs, "custom_call_target": cudnn.CONV_FORWARD}
     return replace(site, operands=arrays(site, 2)[:2], attrs=attrs)
 
 
+def _convolved(site: Site, apply: ApplyOp, lhs: Any, rhs: Any, *operands: Any) -> list[Any]:
+    """The scaled sums, and the further operands in their type."""
+    cudnn.check_convolution(_unfused(site))
+    return scalable(*cudnn.convolution(_unfused(site), apply, lhs, rhs), *operands)
+
+
 def _flops(site: Site) -> int:
-    return cudnn.convolution_flops(unfused(site)) + (len(site.operands) - 2) * main_result(site).size
+    return cudnn.convolution_flops(_unfused(site)) + (len(site.operands) - 2) * main_result(site).size
 
 
 def _check_bias_activation(site: Site) -> None:
     check_operand_count(site, 3, 4)
-    cudnn.check_convolution(unfused(site))
+    cudnn.check_convolution(_unfused(site))
     if cudnn.is_vectorized(site):
         return
     sizes, (bias, *side_input) = main_result(site).dimensions, site.operands[2:]
@@ -60,8 +64,10 @@ def _check_bias_activation(site: Site) -> None:
         raise ShapeError(f"needs a side input of its result's dimensions, got {listed(side_input)}")
 
 
-def _bias_activation(lib: ModuleType, site: Site, sums: Any, bias: Any, *side_input: Any) -> list[Any]:
+@formula("__cudnn$convBiasActivationForward", check=_check_bias_activation, flops=_flops)
+def _bias_activation(site: Site, apply: ApplyOp, *operands: Any) -> list[Any]:
     """activation(conv_result_scale * convolution + side_input_scale * side input + bias)."""
+    sums, bias, *side_input = _convolved(site, apply, *operands)
     config = backend_config(site, cudnn.CONV_SECTION)
     mode = str(config.get("activation_mode", "kNone"))
     if (activation := _ACTIVATIONS.get(_NUMBERED.get(mode, mode))) is None:
@@ -69,7 +75,7 @@ def _bias_activation(lib: ModuleType, site: Site, sums: Any, bias: Any, *side_in
     if side_input and (scale := number_in(config, "side_input_scale", 0)):
         sums = sums + scale * side_input[0]
     sums = sums + bias.reshape(-1, *[1] * (sums.ndim - 1 - site["dim_labels"].output_feature))
-    return [activation(lib, sums, number_in(config, "leakyrelu_alpha", 0))]
+    return [activation(sums, number_in(config, "leakyrelu_alpha", 0))]
 
 
 _GRAPH_FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
@@ -79,7 +85,7 @@ _GRAPH_FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
     "min": (2, np.minimum),
     "max": (2, np.maximum),
     "relu": (1, lambda x: np.maximum(x, 0)),
-    "elu": (1, lambda x: _ACTIVATIONS["kElu"](np, x, 0)),
+    "elu": (1, lambda x: _ACTIVATIONS["kElu"](x, 0)),
     "amax": (1, amax),
 }
 
@@ -101,16 +107,17 @@ def _graph(site: Site) -> list[_GraphStep]:
 def _check_graph(site: Site) -> None:
     if not site["backend_config"]:  # XLA's own tests write such calls, of any shapes, to be laid out and never run.
         return
-    cudnn.check_convolution(unfused(site))
+    cudnn.check_convolution(_unfused(site))
     if any(shape.size != 1 and shape.dimensions != main_result(site).dimensions for shape in site.operands[2:]):
         raise ShapeError(f"needs scalars or arrays like its result after the filter, got {listed(site.operands[2:])}")
 
 
-def _run_graph(lib: ModuleType, site: Site, result: Any, *operands: Any) -> list[Any]:
+@formula("__cudnn$convForwardGraph", check=_check_graph, flops=_flops)
+def _run_graph(site: Site, apply: ApplyOp, *operands: Any) -> list[Any]:
     """It gives the last step that is no amax, then each amax."""
-    first, *steps = _graph(site)
+    (result, *rest), (first, *steps) = _convolved(site, apply, *operands), _graph(site)
     values, maxima = {first.uid: result}, []
-    unused = [x.reshape(()) if x.size == 1 else x for x in operands]
+    unused = [x.reshape(()) if x.size == 1 else x for x in rest]
     for step in steps:
         if step.function not in _GRAPH_FUNCTIONS:
             raise EvaluationError(f"the graph's step {step.function} is not built in")
@@ -125,20 +132,7 @@ def _run_graph(lib: ModuleType, site: Site, result: Any, *operands: Any) -> list
             maxima.append(values[step.uid])
         else:
             result = values[step.uid]
-    if [part.size for part in parts_of(site.shape)[1 : 1 + len(maxima)]] != [1] * len(maxima):
+    parts = parts_of(site.shape)[1 : 1 + len(maxima)]
+    if [part.size for part in parts] != [1] * len(maxima):
         raise ShapeError(f"its graph also gives {len(maxima)} maxima, but the result is {site.shape}")
-    return [result, *maxima]
-
-
-_BIAS_ACTIVATION, _GRAPH = "__cudnn$convBiasActivationForward", "__cudnn$convForwardGraph"
-EPILOGUES: dict[str, Callable[..., list[Any]]] = {_BIAS_ACTIVATION: _bias_activation, _GRAPH: _run_graph}
-"""A call's unrounded results from its sums and further operands, as `cublas.epilogue` gives a product's."""
-
-
-@target(_BIAS_ACTIVATION, check=_check_bias_activation, flops=_flops)
-@target(_GRAPH, check=_check_graph, flops=_flops)
-def _fused_convolution(site: Site, lhs: Array, rhs: Array, *operands: Array) -> Value:
-    cudnn.check_convolution(unfused(site))
-    sums, epilogue = cudnn.scaled_convolution(unfused(site), lhs, rhs), EPILOGUES[site["custom_call_target"]]
-    result, *maxima = map(np.asarray, epilogue(arithmetic, site, sums, *map(widen, operands)))
-    return with_scratch(site, saturated(result, main_result(site).element_type), *maxima)
+    return [result, *(x.reshape(part.dimensions) for x, part in zip(maxima, parts))]

@@ -1,8 +1,8 @@
 """The elementwise targets that JAX calls: special functions, and its generator's hash."""
 
-from xlabench.core import Array, Shape, ShapeError, Value
+from xlabench.core import Array, Shape, ShapeError
 from xlabench.ops import arithmetic
-from xlabench.ops.custom.call import check_operand_count, check_result, target
+from xlabench.ops.custom.call import ApplyOp, check_operand_count, check_result, formula, target
 from xlabench.ops.elementwise import FLOAT, one_per_element, same_shape
 from xlabench.ops.numeric import convert, widen
 from xlabench.ops.random import threefry
@@ -30,10 +30,10 @@ def _check_threefry(site: Site) -> None:
         raise ShapeError(f"needs u32 keys and counters, got {site.operands[0].element_type}")
 
 
-@target(
+@formula(
     *("cu_threefry2x32_ffi", "hip_threefry2x32_ffi", "cu_threefry2x32", "cuda_threefry2x32"),
     check=_check_threefry,
     flops=lambda site: 112 * site.operands[0].size,
 )
-def _threefry(site: Site, *operands: Array) -> Value:
-    return tuple(threefry(*operands))
+def _threefry(site: Site, apply: ApplyOp, *operands: Array) -> list[Array]:
+    return threefry(*operands)

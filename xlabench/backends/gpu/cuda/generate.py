@@ -10,17 +10,18 @@ from typing import NamedTuple
 
 from xlabench.backends.gpu.cuda import cudnn, loops, pivots, reductions, scatters
 from xlabench.backends.gpu.cuda.function import CudaFunction
-from xlabench.backends.gpu.cuda.products import CublasCall, on_cublas
+from xlabench.backends.gpu.cuda.products import CublasCall, StoredProducts, on_cublas
 from xlabench.backends.gpu.cuda.sorting import BitonicSort
 from xlabench.backends.gpu.cuda.transposes import transposed
 from xlabench.backends.gpu.device import MAX_PARAMETERS, CudaLaunch, Gemm, Routine
 from xlabench.backends.gpu.routines import find_routine
 from xlabench.kernels.expr import MemRef
 from xlabench.kernels.library_calls import as_plain_hlo
-from xlabench.kernels.lowering import Lowering, lower
+from xlabench.kernels.lowering import Lowering
 from xlabench.kernels.program import LoopNest, LoopProgram
 from xlabench.kernels.task import Task
 from xlabench.kernels.values import Unsupported
+from xlabench.ops import Trait
 from xlabench.ops.custom.cusolver import PIVOTS_TARGETS
 
 PRELUDE = Path(__file__).with_name("prelude.cuh").read_text()
@@ -107,7 +108,7 @@ def _steps(task: Task, tf32: bool) -> tuple[LoopProgram, Sequence[CudaFunction |
     target = task.root.attrs.get("custom_call_target")
     if task.is_sort:
         sort = BitonicSort(task)
-        return sort.program, list(sort.functions())
+        return sort.program, [*_mapped(sort.program, sort.program.stages), *sort.functions()]
     if target in PIVOTS_TARGETS:
         lowering = Lowering(task)
         return lowering.program, [pivots.permutation(lowering)]
@@ -119,9 +120,11 @@ def _steps(task: Task, tf32: bool) -> tuple[LoopProgram, Sequence[CudaFunction |
                     step.require(condition)
                 steps.append(step)
         return lowering.program, steps
-    if (program := lower(task)) is None:
-        raise Unsupported(task.root.opcode)
-    return program, list(_mapped(program, program.stages, use_cublas=task.has_product, tf32=tf32))
+    products = sum(node.has(Trait.CONTRACTION) for node in task.body.nodes)
+    lowering = StoredProducts(task) if products > 1 else Lowering(task)
+    lowering.write_outputs()
+    program = lowering.program
+    return program, list(_mapped(program, program.stages, use_cublas=products > 0, tf32=tf32))
 
 
 def _mapped(

@@ -8,14 +8,18 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from xlabench.backends.gpu.cuda.spelling import is_narrow_float
 from xlabench.backends.gpu.device import MAX_BATCH, Gemm, Matrix
 from xlabench.kernels.expr import Expr, Graph, MemRef, reachable
 from xlabench.kernels.index import Index, Var, combination, strides_of
+from xlabench.kernels.lowering import Lowering
 from xlabench.kernels.program import LoopNest, LoopProgram, Store, trips
 from xlabench.kernels.staging import without_repeats
+from xlabench.kernels.values import Tensor
+from xlabench.ops import Trait
 
 _MAX_CALLS = 16
 _MAX_SCRATCH_BYTES = 2 << 30
@@ -50,6 +54,18 @@ class _Axes(NamedTuple):
     @property
     def planes(self) -> list[tuple[Axis, Axis]]:
         return [(self.m, self.k), (self.k, self.n), (self.m, self.n)]
+
+
+class StoredProducts(Lowering):
+    """For a task with several products, such as attention: each is computed once, however many loops read it."""
+
+    def materialize(self, tensor: Tensor) -> bool:
+        if not tensor.has(Trait.CONTRACTION) or tensor not in tensor.results:
+            return super().materialize(tensor)
+        target = self.temporary(tensor.shape)
+        self.write([replace(tensor)], [target])  # The copy is not among its results, so it is computed.
+        tensor.buffer = target.buffer
+        return True
 
 
 def on_cublas(program: LoopProgram, stage: LoopNest, tf32: bool) -> list[LoopNest | CublasCall]:

@@ -72,7 +72,7 @@ class BitonicSort:
 
     def functions(self) -> Iterator[CudaFunction]:
         best, padded = power_of_two(self.kept), power_of_two(self.column.size)
-        return self._selecting(best) if best < min(padded, self.largest_tile) else self._sorting(padded)
+        return self._selecting(best) if best < min(padded, self.largest_tile) else self._sorting(best)
 
     def _tiling(self, length: int, padded: int) -> _Tiling:
         return _Tiling(length, padded, trips(self.rows) * padded, min(max(padded, 2 * BLOCK), self.largest_tile))
@@ -80,19 +80,41 @@ class BitonicSort:
     def _scratch(self, tiling: _Tiling) -> list[MemRef]:
         return [self.program.temporary(field.type, tiling.total) for field in self.fields]
 
-    def _sorting(self, padded: int) -> Iterator[CudaFunction]:
-        tiling = self._tiling(self.column.size, padded)
-        scratch, run = self._scratch(tiling) if padded > tiling.tile else [], min(tiling.tile, padded)
-        yield self._in_tiles(tiling, scratch, is_first=True, is_last=run == padded)
-        while (run := 2 * run) <= padded:
-            gap = run // 2
-            while gap >= tiling.tile:
-                yield self._across_tiles(tiling, scratch, gap, mirrored=gap == run // 2)
-                gap //= 2
-            yield self._in_tiles(tiling, scratch, is_first=False, is_last=run == padded)
+    def _sorting(self, best: int) -> Iterator[CudaFunction]:
+        """Sorts runs of `best` elements. While a row has several, it keeps the better half of each pair of them."""
+
+        def tiled(length: int) -> _Tiling:
+            return self._tiling(length, round_up(length, 2 * best) if length > best else best)
+
+        tiling = tiled(self.column.size)
+        scratch, run = self._scratch(tiling) if tiling.padded > tiling.tile else [], min(tiling.tile, best)
+        yield self._in_tiles(tiling, scratch, is_first=True, is_last=run == tiling.padded)
+        while (run := 2 * run) <= best:
+            yield self._across_tiles(tiling, scratch, run // 2, mirrored=True)
+            yield from self._merging(tiling, scratch, run // 2, is_last=run == tiling.padded)
+        while tiling.padded > best:
+            yield self._across_tiles(tiling, scratch, best, mirrored=True)
+            full, rest = divmod(tiling.length, 2 * best)
+            before, source, tiling = tiling, scratch, tiled(full * best + min(rest, best))
+            scratch = self._scratch(tiling)
+            f = CudaFunction("top_k", index_type(before.total), tiling.total // tiling.tile, BLOCK)
+            with self._each_element(f, tiling, f.let(f.index_type, f"{f.block_number} * {tiling.tile}", "start")):
+                row, column = f"position / {tiling.padded}", f"position % {tiling.padded}"
+                at = f"{row} * {before.padded} + {column} / {best} * {2 * best} + {column} % {best}"
+                f.assign(
+                    [f"{a}[position]" for a in _pointers(f, scratch)], [f"{a}[{at}]" for a in _pointers(f, source)]
+                )
+            yield f
+            yield from self._merging(tiling, scratch, best, is_last=tiling.padded == best)
+
+    def _merging(self, tiling: _Tiling, scratch: list[MemRef], run: int, is_last: bool) -> Iterator[CudaFunction]:
+        """Sorts runs that are bitonic."""
+        while (run := run // 2) >= tiling.tile:
+            yield self._across_tiles(tiling, scratch, run, mirrored=False)
+        yield self._in_tiles(tiling, scratch, is_first=False, is_last=is_last)
 
     def _selecting(self, best: int) -> Iterator[CudaFunction]:
-        """Each round keeps the `best` elements of every tile, until a row fits in one."""
+        """For runs shorter than a tile: each round keeps the `best` of every tile, until a row fits in one."""
 
         def tiled(length: int) -> _Tiling:
             return self._tiling(length, round_up(length, min(power_of_two(length), self.largest_tile)))
