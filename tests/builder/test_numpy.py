@@ -104,3 +104,10 @@ def test_updates_add_up_at_a_repeated_index_and_are_dropped_outside():
 )
 def test_a_python_number_need_only_fit_the_other_operands_type(type_, number):
     assert np.asarray(xb.evaluate(xb.computation(f"{type_}[]")(lambda x: x + number), 0)).item() == number
+
+
+def test_floor_division_of_floats_at_zeros_and_infinities():
+    x = np.array([1, -1, 0, 4.5, np.inf, -np.inf, np.nan], np.float32)
+    with np.errstate(all="ignore"):
+        expected = x[:, None] // x
+    np.testing.assert_array_equal(xb.evaluate(xb.computation(x)(lambda x: x[:, None] // x), x), expected)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import xlabench as xb
+from xlabench import hlo
 
 GENERATOR = np.random.default_rng(0)
 X, Y = GENERATOR.standard_normal((2, 3, 4), np.float32), GENERATOR.standard_normal((3, 1), np.float32)
@@ -80,6 +81,12 @@ def test_shape_mistake_points_at_the_users_line():
         ("np.linalg.norm(x)", "cannot be traced"),
         ("np.select([x > 0], [x])", "use hlo.select"),
         ("np.sum(x, 0, np.float16)", "cannot be traced"),
+        ("x.sum(0, np.float16)", "call astype first"),
+        ("hlo.dot(x, x, lhs_contracting_dims=0, rhs_contracting_dims=0)", "for lhs_contracting_dims, got 0"),
+        ("hlo.broadcast(x, 3)", "<string>:1: broadcast cannot take these arguments"),
+        ("hlo.send_done(None)", "send_done cannot take"),
+        ("np.repeat(x, [1, 2, 3], 0)", "repeat cannot take"),
+        ("x.round(2)", "round cannot take"),
         ("np.einsum('ij,jk', x, x)", "einsum cannot apply"),
         ("np.split(x, 2, 1)", "2 equal parts"),
         ("np.broadcast_to(x, (3, 3, 4))", "cannot broadcast"),
@@ -111,3 +118,16 @@ def test_numpys_logical_functions():
 
     x = np.float32([0, 1, 2])
     assert np.asarray(xb.evaluate(xb.computation(x)(function), x)).tolist() == function(x).tolist()
+
+
+def test_an_error_in_the_users_own_nested_function_stays_as_it_is():
+    with pytest.raises(TypeError, match="has no len"):
+        xb.computation("f32[2]")(lambda x: hlo.call(lambda y: len(3), x))
+
+
+def test_dimension_numbers_and_groups_may_be_arrays():
+    first, groups = np.array([0]), np.array([[0, 1]])
+    x = xb.Builder().parameter("f32[2,3]")
+    assert hlo.dot(x, x, lhs_contracting_dims=first, rhs_contracting_dims=first).shape.dimensions == (3, 3)
+    assert hlo.dot(x, x, lhs_batch_dims=first, rhs_batch_dims=first).shape.dimensions == (2, 3, 3)
+    assert hlo.all_gather(x, 0, groups, channel_id=1).shape.dimensions == (4, 3)

@@ -54,3 +54,9 @@ def test_the_header_shardings_and_argument_paths_are_typed():
     assert module["p['w']"] == module["x"] and (module["x"].label, module["y"].label) == ("p['w']", "y")
     assert module["x"].sharding.devices.tolist() == [[0, 2], [1, 3]]
     assert module["x"].sharding.shard_shape.dimensions == (4,)
+
+
+@pytest.mark.parametrize("file", ["/tmp/ipykernel_7/1.py", "<ipython-input-3-ab>", "/tmp/ipython-input-123456.py"])
+def test_the_cells_of_jupyter_ipython_and_colab_are_known(file):
+    module = xb.parse(f'x = f32[] parameter(0), metadata={{source_file="{file}" source_line=2}}')
+    assert module["x"].source.is_in_cell

@@ -11,10 +11,10 @@ from xlabench.builder.builder import builder_of, emit, lifted, typed
 from xlabench.builder.functions import reductions
 from xlabench.builder.location import mistake
 from xlabench.builder.operators import select
-from xlabench.builder.shapes import Axis, axes_of, axis_of, broadcast_to, spread
+from xlabench.builder.shapes import Axis, axes_of, axis_of, broadcast_to, flat_unless, positions, spread
 from xlabench.builder.subscripts import wrapped
 from xlabench.builder.tracer import NUMPY, Tracer, implements
-from xlabench.core import ElementType, Shape
+from xlabench.core import ElementType
 from xlabench.ops.checks import listed
 
 
@@ -24,14 +24,6 @@ def _numbers(value: Any) -> list[Any]:
 
 def _along(x: Tracer, axis: int, index: Any) -> Tracer:
     return x[(*[slice(None)] * axis_of(x, axis), index)]
-
-
-def _flat_unless(x: Tracer, axis: int | None) -> tuple[Tracer, int]:
-    return (x.ravel(), 0) if axis is None else (x, axis_of(x, axis))
-
-
-def _iota(x: Tracer, axis: int) -> Tracer:
-    return builder_of(x).add("iota", shape=Shape.array("s32", x.shape.dimensions), iota_dimension=axis)
 
 
 @implements("expand_dims")
@@ -56,7 +48,7 @@ def moveaxis(x: Tracer, source: int | Sequence[int], destination: int | Sequence
 
 @implements("concatenate")
 def concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Tracer:
-    parts, axes = zip(*(_flat_unless(x, axis) for x in typed(*arrays)))
+    parts, axes = zip(*(flat_unless(x, axis) for x in typed(*arrays)))
     return emit("concatenate", *parts, dimensions=axes[:1])
 
 
@@ -118,27 +110,25 @@ def full_like(x: Tracer, fill_value: Any, dtype: DTypeLike | None = None, *, sha
 
 def _triangle(x: Tracer, k: int, *, lower: bool) -> Tracer:
     x = spread(x, [x.size, x.size], [1]) if x.ndim == 1 else x
-    plane = Shape.array("s32", x.shape.dimensions[axis_of(x, -2) :])
-    rows, columns = (builder_of(x).add("iota", shape=plane, iota_dimension=d) for d in (0, 1))
+    rows, columns = (positions(x, d, x.shape[axis_of(x, -2) :]) for d in (0, 1))
     diagonal = rows + k if k else rows
     return select(columns <= diagonal if lower else columns >= diagonal, x, np.zeros((), x.dtype))
 
 
 @implements("take")
 def take(x: Any, indices: Any, axis: int | None = None) -> Tracer:
-    x, axis = _flat_unless(builder_of(x, indices).lift(x), axis)
+    x, axis = flat_unless(builder_of(x, indices).lift(x), axis)
     return _along(x, axis, indices)
 
 
 @implements("take_along_axis")
 def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Tracer:
     x, indices = lifted(x, indices)
-    x, axis = _flat_unless(x, axis)
+    x, axis = flat_unless(x, axis)
     if indices.ndim != x.ndim or not indices.shape.element_type.is_integer:
         raise mistake(f"take_along_axis needs integers of the array's rank, got {listed([x.shape, indices.shape])}")
-    indices = broadcast_to(
-        indices, [m if d == axis or n == 1 else n for d, (n, m) in enumerate(zip(x.shape, indices.shape))]
-    )
+    sizes = [m if d == axis or n == 1 else n for d, (n, m) in enumerate(zip(x.shape, indices.shape))]
+    indices = broadcast_to(indices, sizes)
     batch = [d for d, size in enumerate(x.shape) if d != axis and size != 1]
     return emit(
         "gather",
@@ -173,7 +163,7 @@ def tile(x: Tracer, reps: int | Sequence[int]) -> Tracer:
 
 @implements("repeat")
 def repeat(x: Tracer, repeats: int | Sequence[int], axis: int | None = None) -> Tracer:
-    x, axis = _flat_unless(x, axis)
+    x, axis = flat_unless(x, axis)
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if not isinstance(repeats, int | np.integer):
         return _along(x, axis, np.repeat(np.arange(size, dtype=np.int32), np.asarray(repeats)))
@@ -192,14 +182,14 @@ def _sorted(arrays: list[Tracer], axis: int) -> Tracer:
 
 @implements("sort")
 def sort(x: Tracer, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Tracer:
-    x, axis = _flat_unless(x, axis)
+    x, axis = flat_unless(x, axis)
     return _sorted([x], axis)
 
 
 @implements("argsort")
 def argsort(x: Tracer, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Tracer:
-    x, axis = _flat_unless(x, axis)
-    return _sorted([x, _iota(x, axis)], axis)[1]
+    x, axis = flat_unless(x, axis)
+    return _sorted([x, positions(x, axis)], axis)[1]
 
 
 @implements("diff")

@@ -16,9 +16,9 @@ from numpy.typing import DTypeLike
 from xlabench.builder import trees
 from xlabench.builder.composition import ModuleParts, bind
 from xlabench.builder.inference import result_shape
-from xlabench.builder.location import BuildError, caller, mistake
+from xlabench.builder.location import BuildError, caller, mistake, reports_mistakes
 from xlabench.builder.tracer import Tracer
-from xlabench.core import ElementType, Error, Literal, Shape, ShapeError
+from xlabench.core import ElementType, Error, Literal, Shape
 from xlabench.core.literal import as_array
 from xlabench.core.pytree import PyTree
 from xlabench.ir import Body, Metadata, Module, Node
@@ -62,16 +62,19 @@ class Builder:
         self._arguments: dict[str, PyTree] = {}
         self.name = self._namer.fresh(identifier(name))
 
+    @reports_mistakes
     def parameter(self, shape: ShapeLike | Any, name: str | None = None) -> Tracer:
         """The next parameter, from a shape, its text or an example array."""
         self._parameters.append(self.add("parameter", shape=as_shape(shape), name=name, number=len(self._parameters)))
         return self._parameters[-1]
 
+    @reports_mistakes
     def constant(self, value: Any, shape: ShapeLike | None = None) -> Tracer:
         """A copy of a value. Without a shape, Python floats are f32 and Python integers s32."""
         literal = _literal(value, shape)
         return self.add("constant", shape=literal.shape, value=Literal(literal.shape, owned(literal.value)))
 
+    @reports_mistakes
     def add(
         self,
         opcode: str,
@@ -83,33 +86,27 @@ class Builder:
     ) -> Tracer:
         """Any instruction, with attributes named as in HLO text. The functions in `xlabench.hlo` are the usual way."""
         inputs, stated = [self.lift(x) for x in operands], None if shape is None else as_shape(shape)
-        try:
-            op = known_op(opcode)
-            site = Site(tuple([x.shape for x in inputs]), op.checked(attributes), stated, self.parts.bodies)
-            result = result_shape(op, site, result_type)
-        except ShapeError as error:
-            raise mistake(error) from None
+        op = known_op(opcode)
+        site = Site(tuple([x.shape for x in inputs]), op.checked(attributes), stated, self.parts.bodies)
+        result = result_shape(op, site, result_type)
         unique = self._namer.fresh(identifier(name or opcode), numbered=name is None)
         scopes = SCOPES.get() if opcode != "parameter" else ()
         metadata = Metadata.of("/".join([f"jit({self.name})", *scopes, opcode]) if scopes else "", [caller()])
         self._nodes.append(Node(unique, opcode, result, tuple([x.name for x in inputs]), site.attrs, metadata=metadata))
         return Tracer(self, self._nodes[-1])
 
+    @reports_mistakes
     def build(self, root: Operand) -> Module:
         """The module whose result is a value, or a dict, list or tuple of values."""
         name = self.lift(root).name
-        body, parts, result = (
-            Body(self.name, tuple(self._nodes), name),
-            self.parts,
-            trees.structure(root, of_tuples=True),
-        )
+        body, parts = Body(self.name, tuple(self._nodes), name), self.parts
+        result = trees.structure(root, of_tuples=True)
         arguments = self._arguments
         if sum(len(tree.paths) for tree in arguments.values()) != len(self._parameters):
             arguments = {x.name: PyTree() for x in self._parameters}
         has_trees = any(tree.kind for tree in arguments.values()) or trees.has_keys(root) or result.kind is list
-        function = (
-            PythonFunction(arguments, result, callbacks=parts.callbacks) if has_trees or parts.callbacks else None
-        )
+        needs_function = has_trees or parts.callbacks
+        function = PythonFunction(arguments, result, callbacks=parts.callbacks) if needs_function else None
         bodies, header = {**parts.bodies, self.name: body}, tuple(parts.header.items())
         return Module(self.name, bodies, self.name, body.program_shape, header, function=function)
 
@@ -125,7 +122,7 @@ class Builder:
             if old in node.operands:
                 if "shape" in fields and node.has(Trait.FORWARDS):
                     raise mistake(f"give {value} its layout before %{node.name} takes it")
-                self._nodes[place] = node._replace(operands=tuple(new if x == old else x for x in node.operands))
+                self._nodes[place] = node.with_inputs({old: new})
 
     def lift(self, value: Any, like: Shape | None = None) -> Tracer:
         """A value as one of this computation. A constant takes the element types of `like`."""
@@ -134,11 +131,8 @@ class Builder:
         if value is None:
             raise mistake(f"{self.name} got None instead of a value; is a return missing?")
         if (parts := trees.children(value)) is not None:
-            value = parts
-            likes: Sequence[Shape | None] = [None] * len(value)
-            if like is not None and len(like.elements) == len(value):
-                likes = like.elements
-            return self.add("tuple", *map(self.lift, value, likes))
+            likes = like.elements if like and len(like.elements) == len(parts) else [None] * len(parts)
+            return self.add("tuple", *map(self.lift, parts, likes))
         if like is None or not like.is_array or isinstance(value, Literal):
             return self.constant(value)
         return self.constant(_literal(value, type_=like.element_type))
@@ -175,9 +169,8 @@ class Builder:
     def nested(self, function: Callable[..., Any] | Module) -> Builder:
         if not callable(function):
             raise mistake(f"expected a Python function or a module for a nested computation, got {function!r}")
-        return Builder(
-            function.name if isinstance(function, Module) else getattr(function, "__name__", "callee"), parent=self
-        )
+        name = function.name if isinstance(function, Module) else getattr(function, "__name__", "callee")
+        return Builder(name, parent=self)
 
     def trace(self, function: Callable[..., Any] | Module, shapes: Sequence[Any], *, may_pack: bool = False) -> Any:
         """Call a function on new parameters, in the structure of the shapes. A module's instructions are copied in.
@@ -186,9 +179,8 @@ class Builder:
         """
         if isinstance(function, Module):
             parameters = [self._parameter_tree(shape, None) for shape in shapes]
-            is_one = (
-                may_pack and accepts(function, 1) and (len(shapes) > 1 or function.signature.parameters[0].is_tuple)
-            )
+            is_one = may_pack and accepts(function, 1)
+            is_one = is_one and (len(shapes) > 1 or function.signature.parameters[0].is_tuple)
             with self._activated():
                 return self._inline(function, bind(function, [tuple(parameters)] if is_one else parameters, {}))
         signature = inspect.signature(function)
@@ -220,25 +212,18 @@ class Builder:
         inputs = [self.lift(value, shape) for value, shape in zip(values, module.signature.parameters)]
         for x, parameter in zip(inputs, module.entry.parameters):
             if not x.shape.compatible(parameter.shape):
-                raise mistake(
-                    f"{module.name} needs {listed([parameter.shape])} for {parameter.label}, got {listed([x.shape])}"
-                )
+                wanted, got = listed([parameter.shape]), listed([x.shape])
+                raise mistake(f"{module.name} needs {wanted} for {parameter.label}, got {got}")
         return inputs
 
     def _inline(self, module: Module, values: Sequence[Any]) -> Any:
         inputs, body = self.arguments_for(module, values), self.parts.take_in(module, self.name)
-        names = {}
-        for x, parameter in zip(inputs, body.parameters):
-            # A bitcast inside may rely on the layout.
-            names[parameter.name] = (
-                x if x.shape == parameter.shape else self.add("copy", x, shape=parameter.shape)
-            ).name
-        for node in body.nodes:
-            if node.opcode != "parameter":
-                operands, control = (
-                    tuple(names.get(each, each) for each in group) for group in (node.operands, node.control)
-                )
-                self._nodes.append(node._replace(operands=operands, control=control))
+        # A bitcast inside may rely on the layout.
+        names = {
+            parameter.name: (x if x.shape == parameter.shape else self.add("copy", x, shape=parameter.shape)).name
+            for x, parameter in zip(inputs, body.parameters)
+        }
+        self._nodes += [node.with_inputs(names) for node in body.nodes if node.opcode != "parameter"]
         root = names.get(body.root, body.root)
         return Tracer(self, next(node for node in reversed(self._nodes) if node.name == root))
 
@@ -295,7 +280,7 @@ def computation(*shapes: ShapeLike | Any) -> Callable[[Callable[..., Any]], Modu
     def trace(function: Callable[..., Any]) -> Module:
         builder = Builder(getattr(function, "__name__", "main"))
         try:
-            return builder.build(builder.trace(function, shapes))
+            return builder.build(reports_mistakes(builder.trace)(function, shapes))
         except BuildError as error:
             error.hide_own_frames()
             raise
@@ -335,18 +320,15 @@ def typed(*operands: Operand) -> list[Tracer]:
 def as_shape(spec: ShapeLike | Any) -> Shape:
     if isinstance(spec, Shape):
         return spec
-    try:
-        if isinstance(spec, tuple):
-            if spec and all(isinstance(part, int) for part in spec):
-                raise ShapeError(f'a shape needs an element type: write "f32{list(spec)}" rather than {spec}')
-            return Shape.tuple_of(map(as_shape, spec))
-        if isinstance(spec, Tracer | Literal):
-            return spec.shape
-        if hasattr(spec, "shape") and hasattr(spec, "dtype"):
-            return Shape.array(spec.dtype, spec.shape)
-        return Shape.parse(spec) if isinstance(spec, str) else Literal.of(spec).shape
-    except Error as error:
-        raise mistake(error) from None
+    if isinstance(spec, tuple):
+        if spec and all(isinstance(part, int) for part in spec):
+            raise mistake(f'a shape needs an element type: write "f32{list(spec)}" rather than {spec}')
+        return Shape.tuple_of(map(as_shape, spec))
+    if isinstance(spec, Tracer | Literal):
+        return spec.shape
+    if hasattr(spec, "shape") and hasattr(spec, "dtype"):
+        return Shape.array(spec.dtype, spec.shape)
+    return Shape.parse(spec) if isinstance(spec, str) else Literal.of(spec).shape
 
 
 def _literal(value: Any, shape: ShapeLike | None = None, type_: ElementType | None = None) -> Literal:

@@ -6,7 +6,6 @@ from typing import Any
 
 from xlabench.builder import trees
 from xlabench.builder.location import mistake
-from xlabench.core import Error
 from xlabench.ir import Body, Metadata, Module, Node, verify
 from xlabench.ir.graph import Namer
 
@@ -29,10 +28,7 @@ class ModuleParts:
 
     def take_in(self, module: Module, name: str) -> Body:
         """Add what a module's entry calls, and give the entry under this name. All names become unique."""
-        try:
-            verify(module)
-        except Error as error:
-            raise mistake(error) from None
+        verify(module)
         if module.is_partitioned:
             raise mistake(f"{module.name} is what one of several devices runs; call it as it was before partitioning")
         for key, value in module.extras:
@@ -40,9 +36,7 @@ class ModuleParts:
                 self.declare(key, value)
         for target, function in module.function.callbacks.items() if module.function else ():
             if self.callbacks.setdefault(target, function) is not function:
-                raise mistake(
-                    f"{module.name} is the second module here with host callbacks; trace them together in JAX"
-                )
+                raise mistake(f"{module.name} is the second module with host callbacks; trace them together in JAX")
         names = {old: name if old == module.entry_name else self.namer.fresh(old) for old in module.reachable}
         *callees, entry = (self._renamed(module.bodies[old], names, name) for old in module.reachable)
         self.bodies.update((body.name, body) for body in callees)
@@ -56,13 +50,9 @@ class ModuleParts:
             return op_name.replace(f"jit({self.name})", f"jit({function})")
 
         def moved(node: Node) -> Node:
-            return node.with_callees(callees.__getitem__)._replace(
-                name=names[node.name],
-                operands=tuple([names[each] for each in node.operands]),
-                control=tuple([names[each] for each in node.control]),
-                metadata=Metadata.of(own_name(node.metadata.op_name), node.metadata.stack),  # Without its frame tables.
-                origin=None,
-            )
+            metadata = Metadata.of(own_name(node.metadata.op_name), node.metadata.stack)  # Without its frame tables.
+            node = node.with_callees(callees.__getitem__).with_inputs(names)
+            return node._replace(name=names[node.name], metadata=metadata, origin=None)
 
         return Body(callees[body.name], tuple(map(moved, body.nodes)), names[body.root], body.extras)
 
@@ -80,8 +70,5 @@ def bind(module: Module, arguments: Sequence[Any], keywords: Mapping[str, Any]) 
         raise mistake(f"{module.name} takes ({', '.join(names)}), got {got}")
     if function is None:
         return [given[name] for name in names]
-    try:
-        flat = [leaf for name, tree in function.arguments.items() for leaf in tree.flatten(given[name], name)]
-    except Error as error:
-        raise mistake(error) from None
+    flat = [leaf for name, tree in function.arguments.items() for leaf in tree.flatten(given[name], name)]
     return flat if function.kept is None else [flat[i] for i in function.kept]

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from xlabench.builder.builder import builder_of, emit, typed
+from xlabench.builder.builder import emit, typed
 from xlabench.builder.location import mistake
 from xlabench.builder.operators import elementwise, select
-from xlabench.builder.shapes import axis_of
+from xlabench.builder.shapes import axis_of, positions
 from xlabench.builder.tracer import Tracer, implements
-from xlabench.core import Shape
 from xlabench.ops.checks import listed
 
 Labels = list[str]
@@ -49,9 +48,7 @@ def _reduced(x: Tracer, labels: Labels, needed: set[str]) -> tuple[Tracer, Label
     summed = [d for d, label in enumerate(labels) if label not in needed or labels.index(label) < d]
     for d in summed:
         if (first := labels.index(labels[d])) < d:
-            shape = Shape.array("s32", x.shape.dimensions)
-            here, there = (builder_of(x).add("iota", shape=shape, iota_dimension=each) for each in (d, first))
-            x = select(here == there, x, np.zeros((), x.dtype))
+            x = select(positions(x, d) == positions(x, first), x, np.zeros((), x.dtype))
     return x.sum(summed) if summed else x, [label for d, label in enumerate(labels) if d not in summed]
 
 

@@ -33,7 +33,7 @@ def _with_dynamic(op: Op, site: Site, result: Shape) -> Shape:
         for s in site.operands
     ]
     try:
-        shrunk = [leaf for _, leaf in op.result_shape(site.with_shapes(smaller, result)).leaves() if leaf.is_array]
+        shrunk = [leaf for leaf in op.result_shape(site.with_shapes(smaller, result)).arrays if leaf.is_array]
     except ShapeError:
         return result
 

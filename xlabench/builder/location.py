@@ -1,15 +1,21 @@
 """The line of the user's code that is building an instruction."""
 
+import functools
 import linecache
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from types import TracebackType
+from typing import ParamSpec, TypeVar
 
-from xlabench.core import ShapeError
+from xlabench.core import Error, ShapeError
 from xlabench.ir import Source
+from xlabench.ir.metadata import is_library
 
+P = ParamSpec("P")
+T = TypeVar("T")
 _PACKAGE = str(Path(__file__).parent.parent) + os.sep
 
 
@@ -43,3 +49,21 @@ def mistake(cause: object) -> BuildError:
     source = caller()
     line = linecache.getline(source.file, source.line).strip()
     return BuildError(f"{source}: {cause}\n  {line}".rstrip())
+
+
+def reports_mistakes(function: Callable[P, T]) -> Callable[P, T]:
+    """For what users call: whatever their arguments cause inside points at their line. Their own code's errors stay."""
+
+    @functools.wraps(function)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> T:
+        try:
+            return function(*arguments, **keywords)
+        except (Error, TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as error:
+            files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
+            if isinstance(error, BuildError) or not all(f.startswith(_PACKAGE) or is_library(f) for f in files):
+                raise
+            if isinstance(error, Error):
+                raise mistake(error) from None
+            raise mistake(f"{call.__name__} cannot take these arguments: {error}") from error
+
+    return call

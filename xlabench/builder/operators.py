@@ -28,10 +28,8 @@ def select(condition: Any, on_true: Any, on_false: Any, **keywords: Any) -> Trac
 
 
 def inexact(x: Tracer) -> Tracer:
-    element_type = x.shape.element_type
-    return (
-        x if element_type.is_float or element_type.is_complex else x.astype("f64" if element_type.bits == 64 else "f32")
-    )
+    type_ = x.shape.element_type
+    return x if type_.is_float or type_.is_complex else x.astype("f64" if type_.bits == 64 else "f32")
 
 
 @implements("divide")
@@ -58,8 +56,10 @@ def modulo(x: Any, y: Any) -> Tracer:
 @implements("floor_divide")
 def floor_divide(x: Any, y: Any) -> Tracer:
     dividend, divisor, rest, is_off = _truncated(x, y)
-    is_float = rest.shape.element_type.is_float
-    quotient = ((dividend - rest) / divisor).round() if is_float else emit("divide", dividend, divisor)
+    if rest.shape.element_type.is_float:  # The remainder by zero is NaN, but the quotient is infinite.
+        quotient = ((dividend - select(divisor == 0, 0, rest)) / divisor).round()
+    else:
+        quotient = emit("divide", dividend, divisor)
     return select(is_off, quotient - 1, quotient)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xlabench.builder.builder import emit
+from xlabench.builder.builder import builder_of, emit
 from xlabench.builder.location import mistake
 from xlabench.builder.tracer import NUMPY, Tracer, implements
 from xlabench.core import Shape
@@ -59,6 +59,17 @@ def axes_of(x: Tracer, axis: Axis) -> list[int]:
     if axis is None:
         return list(range(x.ndim))
     return sorted(axis_of(x, a) for a in (axis if isinstance(axis, Sequence) else [axis]))
+
+
+def flat_unless(x: Tracer, axis: int | None) -> tuple[Tracer, int]:
+    """An array and an axis of it. Without an axis, NumPy works along the flattened array."""
+    return (x.ravel(), 0) if axis is None else (x, axis_of(x, axis))
+
+
+def positions(x: Tracer, axis: int, sizes: Sequence[int] | None = None) -> Tracer:
+    """An `iota` in the computation of `x`, by default of its sizes."""
+    shape = Shape.array("s32", x.shape.dimensions if sizes is None else sizes)
+    return builder_of(x).add("iota", shape=shape, iota_dimension=axis)
 
 
 def _sizes(arguments: tuple[Any, ...]) -> list[Any]:

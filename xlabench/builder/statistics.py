@@ -9,15 +9,16 @@ import numpy as np
 from xlabench.builder.builder import builder_of, emit
 from xlabench.builder.location import mistake
 from xlabench.builder.operators import inexact
-from xlabench.builder.shapes import Axis, axes_of, axis_of
+from xlabench.builder.shapes import Axis, axes_of, flat_unless, positions
 from xlabench.builder.tracer import NUMPY, Tracer, implements
-from xlabench.core import Shape
 from xlabench.ops.attributes import WindowDim
 from xlabench.ops.checks import listed, scalars_of
 from xlabench.ops.combining import identity
 
 
 def _kept(x: Tracer, result: Tracer, axes: Sequence[int], keepdims: bool) -> Tracer:
+    if not isinstance(keepdims, int | np.bool_ | None):  # In that place NumPy takes a dtype or an array.
+        raise mistake(f"a reduction with {keepdims!r} after its axis cannot be traced; for a type, call astype first")
     return result.reshape([1 if d in axes else n for d, n in enumerate(x.shape.dimensions)]) if keepdims else result
 
 
@@ -64,8 +65,7 @@ def variance(x: Tracer, axis: Axis = None, keepdims: bool = False, ddof: int = 0
 
 
 def cumulative(opcode: str, x: Tracer, axis: int | None = None) -> Tracer:
-    x = countable(x)
-    x, along = (x.ravel(), 0) if axis is None else (x, axis_of(x, axis))
+    x, along = flat_unless(countable(x), axis)
     if x.size == 0:
         return x
     init, reducer = _reducer(x, opcode)
@@ -75,7 +75,7 @@ def cumulative(opcode: str, x: Tracer, axis: int | None = None) -> Tracer:
 
 def position(opcode: str, x: Tracer, axis: int | None = None, keepdims: bool = False) -> Tracer:
     """The index of the first maximum or minimum. A NaN counts as either."""
-    flat, along = (x.ravel(), 0) if axis is None else (x, axis_of(x, axis))
+    flat, along = flat_unless(x, axis)
 
     def better(value: Tracer, index: Tracer, other: Tracer, other_index: Tracer) -> tuple[Tracer, Tracer]:
         is_nan, other_is_nan = value != value, other != other
@@ -84,7 +84,7 @@ def position(opcode: str, x: Tracer, axis: int | None = None, keepdims: bool = F
         return emit("select", keep, value, other), emit("select", keep, index, other_index)
 
     better.__name__, builder = f"arg{opcode[:3]}", builder_of(x)
-    indices = builder.add("iota", shape=Shape.array("s32", flat.shape.dimensions), iota_dimension=along)
+    indices = positions(flat, along)
     reducer = builder.callee(better, scalars_of([flat.shape, indices.shape]) * 2)
     inits = identity(opcode, x.shape.element_type), np.iinfo(np.int32).max
     pair = builder.add("reduce", flat, indices, *inits, dimensions=[along], to_apply=reducer)
@@ -93,9 +93,8 @@ def position(opcode: str, x: Tracer, axis: int | None = None, keepdims: bool = F
 
 _FOLDS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "or", "all": "and"}
 NUMPY.update({name: partial(fold, opcode) for name, opcode in _FOLDS.items()})
-NUMPY.update(
-    amax=NUMPY["max"], amin=NUMPY["min"], argmax=partial(position, "maximum"), argmin=partial(position, "minimum")
-)
+NUMPY.update(amax=NUMPY["max"], argmax=partial(position, "maximum"))
+NUMPY.update(amin=NUMPY["min"], argmin=partial(position, "minimum"))
 NUMPY["mean"] = lambda x, axis=None, keepdims=False: average(x, axis, keepdims)
 NUMPY["std"] = lambda x, axis=None, keepdims=False, ddof=0: emit("sqrt", variance(x, axis, keepdims, ddof))
 NUMPY.update(cumsum=partial(cumulative, "add"), cumprod=partial(cumulative, "multiply"))

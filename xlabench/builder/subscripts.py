@@ -7,7 +7,7 @@ import numpy as np
 
 from xlabench.builder import operators
 from xlabench.builder.builder import Builder, builder_of, emit
-from xlabench.builder.location import mistake
+from xlabench.builder.location import mistake, reports_mistakes
 from xlabench.builder.shapes import broadcast_to, broadcast_together, spread
 from xlabench.builder.tracer import Tracer, implements
 from xlabench.ops.attributes import SliceDim
@@ -29,14 +29,9 @@ class _Subscript:
             raise mistake(f"an index can hold integers and arrays of them, got {shapes}; for a mask, use np.where")
         self.ranges, self.sizes = _static(x, [slice(None) if at in computed else item for at, item in enumerate(items)])
         """The part of each dimension that the static entries keep, and that part's sizes as NumPy gives them."""
-        remaining = [
-            position
-            for position, item in enumerate(items)
-            if position in computed or not isinstance(item, int | np.integer)
-        ]
-        self.indices = {
-            remaining.index(at): wrapped(index, self.sizes[remaining.index(at)]) for at, index in computed.items()
-        }
+        remaining = [at for at, item in enumerate(items) if at in computed or not isinstance(item, int | np.integer)]
+        places = {remaining.index(at): index for at, index in computed.items()}
+        self.indices = {d: wrapped(index, self.sizes[d]) for d, index in places.items()}
         """By the dimension of that part."""
         picks = [position for position, item in enumerate(items) if not (item is None or isinstance(item, slice))]
         # The indices' dimensions stand where they are, or first where a slice separates two of them.
@@ -73,11 +68,8 @@ class _Subscript:
             wide = max((each.shape.element_type for each in columns), key=lambda each: each.bits)
             columns = [each.astype(wide).reshape(*first.shape, 1) for each in columns]
         vectors = emit("concatenate", *columns, dimensions=[first.ndim]) if rest else first
-        return (
-            vectors,
-            first.ndim,
-            [d if d < self.start else d + first.ndim for d in range(len(self.sizes) - len(columns))],
-        )
+        others = [d if d < self.start else d + first.ndim for d in range(len(self.sizes) - len(columns))]
+        return vectors, first.ndim, others
 
 
 @implements("getitem")
@@ -115,6 +107,7 @@ class _At:
     def get(self) -> Tracer:
         return subscript(self._x, self._key)
 
+    @reports_mistakes
     def _update(self, opcode: str | None, values: Any) -> Tracer:
         builder = builder_of(self._x, values)
         x = builder.lift(self._x)
@@ -134,16 +127,12 @@ class _At:
         numbers: dict[str, Any] = {"inserted_window_dims": axes, "scatter_dims_to_operand_dims": axes}
         numbers["to_apply"] = builder.callee(combine, scalars_of([x.shape, x.shape]))
         operands = index.part(x), vectors, broadcast_to(values, sizes)
-        return index.with_part(
-            x, emit("scatter", *operands, update_window_dims=others, index_vector_dim=rank, **numbers)
-        )
+        scattered = emit("scatter", *operands, update_window_dims=others, index_vector_dim=rank, **numbers)
+        return index.with_part(x, scattered)
 
-    set, add, subtract = partialmethod(_update, None), partialmethod(_update, "add"), partialmethod(_update, "subtract")
-    multiply, min, max = (
-        partialmethod(_update, "multiply"),
-        partialmethod(_update, "minimum"),
-        partialmethod(_update, "maximum"),
-    )
+    set, multiply = partialmethod(_update, None), partialmethod(_update, "multiply")
+    add, subtract = partialmethod(_update, "add"), partialmethod(_update, "subtract")
+    min, max = partialmethod(_update, "minimum"), partialmethod(_update, "maximum")
 
 
 def _spelt_out(x: Tracer, key: tuple[Any, ...]) -> list[Any]:

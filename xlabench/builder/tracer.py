@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from xlabench.builder.location import mistake
+from xlabench.builder.location import mistake, reports_mistakes
 from xlabench.core import Error
 from xlabench.ir import Node
 from xlabench.ops import OPS
@@ -32,11 +32,12 @@ def _method(name: str) -> Callable[..., Tracer]:
         return result
 
     method.__name__, method.__doc__ = name, f"As NumPy's `{name}`."
-    return method
+    return reports_mistakes(method)
 
 
 def _both_ways(name: str) -> tuple[Callable[..., Tracer], Callable[..., Tracer]]:
-    return _method(name), lambda self, other: NUMPY[name](other, self)
+    method = _method(name)
+    return method, lambda self, other: method(other, self)
 
 
 def _not_traced(name: str) -> Error:
@@ -122,22 +123,19 @@ class Tracer:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
         if method != "__call__" or keywords or ufunc.__name__ not in NUMPY:
             raise _not_traced(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}")
-        return NUMPY[ufunc.__name__](*operands)
+        return _method(ufunc.__name__)(*operands)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
         name, ours = function.__name__, NUMPY.get(function.__name__)
         if ours is None or function.__module__ != "numpy":
             raise _not_traced(f"{function.__module__}.{name}".removeprefix("numpy."))
-        signature = inspect.signature(ours)
         if name in ("reshape", "transpose") and keywords.keys() & {"shape", "axes"}:  # The methods take these bare.
             arguments = (*arguments, keywords.pop("shape" if name == "reshape" else "axes"))
         try:
-            signature.bind(*arguments, **keywords)
+            inspect.signature(ours).bind(*arguments, **keywords)
         except TypeError:
             raise _not_traced(name) from None
-        if "keepdims" in signature.parameters and len(arguments) > 2:  # NumPy's third is dtype or out.
-            raise _not_traced(name)
-        return ours(*arguments, **keywords)
+        return _method(name)(*arguments, **keywords)
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise mistake(f"{self} cannot be changed; x.at[index].set(values) gives a changed copy")

@@ -6,38 +6,31 @@ from typing import Any
 
 import numpy as np
 
-from xlabench.builder.location import mistake
 from xlabench.builder.tracer import Tracer
-from xlabench.core import Error, Shape
-from xlabench.core.pytree import PyTree, is_leaf
+from xlabench.core import Shape
+from xlabench.core.pytree import PyTree, split
 
 
 def structure(value: Any, *, of_tuples: bool = False) -> PyTree:
-    """A list of numbers is one array. With `of_tuples`, a value of a tuple shape has its arrays as leaves."""
-    if of_tuples and isinstance(shape := value.shape if isinstance(value, Tracer) else value, Shape) and shape.is_tuple:
-        children = tuple(structure(element, of_tuples=True) for element in shape.elements)
-        return PyTree(tuple, tuple(range(len(children))), children)
-    if isinstance(value, Shape) or is_leaf(value) or (isinstance(value, list) and _is_array(value)):
-        return PyTree()
-    try:
-        level = PyTree.of(value)
-    except Error as error:
-        raise mistake(error) from None
-    return PyTree(level.kind, level.keys, tuple(structure(each, of_tuples=of_tuples) for each in _items(level, value)))
+    """With `of_tuples`, a value of a tuple shape has its arrays as leaves."""
+    shape = value.shape if isinstance(value, Tracer) else value
+    kind, parts = split(shape.elements) if of_tuples and isinstance(shape, Shape) and shape.is_tuple else _split(value)
+    return PyTree(kind, tuple(parts), tuple(structure(each, of_tuples=of_tuples) for each in parts.values()))
+
+
+def _split(value: Any) -> tuple[Any, dict[Any, Any]]:
+    """A list of numbers is one array."""
+    return (None, {}) if isinstance(value, Shape) or hasattr(value, "dtype") or _is_array(value) else split(value)
 
 
 def _is_array(value: Any) -> bool:
     return all(map(_is_array, value)) if isinstance(value, list) else isinstance(value, numbers.Number | np.bool_)
 
 
-def _items(tree: PyTree, value: Any) -> list[Any]:
-    return PyTree(tree.kind, tree.keys, (PyTree(),) * len(tree.keys)).flatten(value, "")
-
-
 def children(value: Any) -> list[Any] | None:
     """What a container holds, in JAX's order, or None for a leaf."""
-    tree = structure(value)
-    return None if tree.kind is None else _items(tree, value)
+    kind, parts = _split(value)
+    return None if kind is None else list(parts.values())
 
 
 def leaves(value: Any) -> list[Any]:

@@ -25,7 +25,7 @@ class PyTree:
     @staticmethod
     def of(value: Any, stops: Callable[[Any], bool] = lambda value: False) -> PyTree:
         """`stops` says what else counts as a leaf."""
-        kind, parts = (None, {}) if stops(value) else _split(value)
+        kind, parts = (None, {}) if stops(value) else split(value)
         return PyTree(kind, tuple(parts), tuple(PyTree.of(part, stops) for part in parts.values()))
 
     @cached_property
@@ -39,7 +39,7 @@ class PyTree:
         """The leaves of a value of this structure. An error calls the value by that name."""
         if self.kind is None:
             return [value]
-        kind, parts = _split(value)
+        kind, parts = split(value)
         if kind is None or set(parts) != set(self.keys):
             raise EvaluationError(self._mismatch(name, value, kind, parts))
         if kind != self.kind and not isinstance(kind, type) and not isinstance(self.kind, type):
@@ -60,9 +60,8 @@ class PyTree:
     def _mismatch(self, name: str, value: Any, kind: Any, parts: Mapping[Any, Any]) -> str:
         if kind is None or not {type(key) for key in parts} & {type(key) for key in self.keys}:
             held = ", ".join(map(_step, self.keys[:6])) + (", ..." if len(self.keys) > 6 else "")
-            return (
-                f"{name} should hold {held or 'nothing'}, as when the function was traced; got {type(value).__name__}"
-            )
+            got = type(value).__name__
+            return f"{name} should hold {held or 'nothing'}, as when the function was traced; got {got}"
         missing = [key for key in self.keys if key not in parts]
         for key in parts:
             if key not in self.keys:
@@ -80,7 +79,7 @@ def _step(key: Any) -> str:
     return f".{key}" if isinstance(key, _FieldName) else f"[{key!r}]"
 
 
-def _split(value: Any) -> tuple[Any, dict[Any, Any]]:
+def split(value: Any) -> tuple[Any, dict[Any, Any]]:
     """A node's kind, and its children by key. Only jax knows the classes that were registered with it."""
     if value is None:
         return type(None), {}
@@ -107,7 +106,7 @@ def _jax_key(entry: Any) -> Any:
 
 
 def is_leaf(value: Any) -> bool:
-    return hasattr(value, "dtype") or _split(value)[0] is None
+    return hasattr(value, "dtype") or split(value)[0] is None
 
 
 def holds_numbers(value: Any) -> bool:

@@ -12,11 +12,10 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from xlabench.core.bitcasts import same_offsets, strides
 from xlabench.core.element_type import ElementType
 from xlabench.core.errors import MAX_NESTING, ParseError, ShapeError
 from xlabench.core.layout import Layout, LayoutLike
-from xlabench.core.offsets import OffsetMap
+from xlabench.core.offsets import OffsetMap, same_offsets, strides
 from xlabench.display import Displayable
 
 ShapeIndex = tuple[int, ...]
@@ -275,6 +274,10 @@ class Shape(Displayable):
     def at(self, path: ShapeIndex) -> Shape:
         return functools.reduce(lambda shape, i: shape.elements[i], path, self)
 
+    def with_arrays(self, arrays: Iterator[Shape]) -> Shape:
+        """The inverse of `arrays`: the same tuples around other shapes."""
+        return Shape.tuple_of([each.with_arrays(arrays) for each in self.elements]) if self.is_tuple else next(arrays)
+
     def map_arrays(self, change: Callable[[Shape], Shape]) -> Shape:
         if self.is_tuple:
             return Shape.tuple_of(element.map_arrays(change) for element in self.elements)
@@ -287,32 +290,19 @@ class Shape(Displayable):
         a, b = self.element_type, other.element_type
         if a is not b and not (ignore_precision and a.is_float and b.is_float):
             return False
-        return (
-            self.dimensions == other.dimensions
-            and len(self.elements) == len(other.elements)
-            and (
-                not self.elements
-                or all(
-                    x.compatible(y, ignore_precision=ignore_precision) for x, y in zip(self.elements, other.elements)
-                )
-            )
-        )
+        if self.dimensions != other.dimensions or len(self.elements) != len(other.elements):
+            return False
+        pairs = zip(self.elements, other.elements)
+        return not self.elements or all(x.compatible(y, ignore_precision=ignore_precision) for x, y in pairs)
 
     def text(self, *, layout: bool = True) -> str:
         if self.is_tuple:
             return "(" + ", ".join(element.text(layout=layout) for element in self.elements) + ")"
-        sizes = ",".join(
-            [
-                "?" if n == UNBOUNDED else f"<={n}" if d in self.dynamic else str(n)
-                for d, n in enumerate(self.dimensions)
-            ]
-        )
+        bounds = enumerate(self.dimensions)
+        sizes = ",".join(["?" if n == UNBOUNDED else f"<={n}" if d in self.dynamic else str(n) for d, n in bounds])
         order = str(self.layout) if layout and self.layout else ""
         text = f"{self.element_type}[{sizes}]{'' if order == '{}' else order}"
         return f"b({text})" if self.is_buffer else text
-
-    def __str__(self) -> str:
-        return self.text()
 
     def __repr__(self) -> str:
         return self.text()

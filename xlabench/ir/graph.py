@@ -78,13 +78,15 @@ class Node(NamedTuple):
             if value := attrs[key]:
                 attrs[key] = rename(value) if isinstance(value, str) else tuple(map(rename, value))
         extras = tuple(
-            (
-                key,
-                _CALLEE_NAME.sub(lambda match: rename(match[0]), text) if key in CALLEE_KEYS else text,
-            )
+            (key, _CALLEE_NAME.sub(lambda match: rename(match[0]), text) if key in CALLEE_KEYS else text)
             for key, text in self.extras
         )
         return self._replace(attrs=attrs, extras=extras)
+
+    def with_inputs(self, renamed: Mapping[str, str]) -> Node:
+        """With some of its operands and control predecessors under other names."""
+        operands, control = ([renamed.get(name, name) for name in names] for names in (self.operands, self.control))
+        return self._replace(operands=tuple(operands), control=tuple(control))
 
     def extra(self, key: str) -> str | None:
         return next((value for name, value in self.extras if name == key), None)
@@ -131,11 +133,12 @@ class Body:
     def binary_op(self) -> str | None:
         """The opcode, if this is one elementwise op on parameters 0 and 1 once float converts are ignored."""
 
+        def is_float(node: Node) -> bool:
+            return node.shape.element_type.is_float
+
         def unconverted(name: str) -> Node:
             node = self[name]
-            while node.opcode == "convert" and all(
-                n.shape.element_type.is_float for n in (node, self[node.operands[0]])
-            ):
+            while node.opcode == "convert" and is_float(node) and is_float(self[node.operands[0]]):
                 node = self[node.operands[0]]
             return node
 

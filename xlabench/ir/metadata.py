@@ -21,7 +21,7 @@ _MAX_FRAMES = 200
 _FIELD = re.compile(r'\b(\w++)=(?:"((?:[^"\\]|\\.)*)"|(\d+))')
 _OP_NAME = re.compile(r'\bop_name="(?:[^"\\]|\\.)*"')
 _FRAME_FIELD = re.compile(r'\b(?:stack_frame_id|source_\w+)=(?:"(?:[^"\\]|\\.)*"|\d+)')
-_CELL = re.compile(r"ipykernel_\d+|^<ipython-input")
+_CELL = re.compile(r"ipykernel_\d+|ipython-input-")
 _LIBRARY = re.compile(
     r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python3[\d.]*t?[/\\]|^<frozen |third_party/py/|[/\\]jax[/\\]_src[/\\]"
 )
@@ -60,11 +60,11 @@ class Source(NamedTuple):
 
 def users_frame(stack: Sequence[Source]) -> Source | None:
     """The innermost frame that is not in an installed library, or else the innermost."""
-    return next((frame for frame in stack if not _is_library(frame.file)), stack[0] if stack else None)
+    return next((frame for frame in stack if not is_library(frame.file)), stack[0] if stack else None)
 
 
 @functools.lru_cache(1024)
-def _is_library(file: str) -> bool:
+def is_library(file: str) -> bool:
     return bool(_LIBRARY.search(file))
 
 
@@ -83,7 +83,7 @@ class Metadata:
         fields = _fields(text)
         stack = frames.stack(fields.get("stack_frame_id", ""))
         if "source_file" in fields and not stack:
-            line = fields.get("source_line", "")
+            line = fields.get("source_line", "")[:18]
             stack = (Source(fields["source_file"], int(line) if line.isdecimal() else 0),)
         return Metadata(text, fields.get("op_name", ""), stack)
 

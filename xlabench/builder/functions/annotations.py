@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from xlabench.builder.builder import SCOPES, Builder, emit
-from xlabench.builder.location import mistake
+from xlabench.builder.location import mistake, reports_mistakes
 from xlabench.builder.tracer import Tracer
 from xlabench.core import Error, Layout, Shape
 from xlabench.ir import Sharding
@@ -37,6 +37,7 @@ def named_scope(name: str) -> Iterator[None]:
         SCOPES.reset(token)
 
 
+@reports_mistakes
 def annotate(
     x: Tracer,
     name: str | None = None,
@@ -65,12 +66,9 @@ def annotate(
     if not isinstance(x, Tracer):
         raise mistake(f"annotate needs a value of a computation, got {type(x).__name__}")
     fields: dict[str, Any] = {}
-    try:
-        shape = None if layout is None else x.shape.with_layout(layout)
-        if sharding is not None:
-            fields["sharding"], devices = _sharding(x.shape, sharding, mesh)
-    except Error as error:
-        raise mistake(error) from None
+    shape = None if layout is None else x.shape.with_layout(layout)
+    if sharding is not None:
+        fields["sharding"], devices = _sharding(x.shape, sharding, mesh)
     if shape is not None:
         x = emit("copy", x) if x.node.has(Trait.FORWARDS) else x
         fields |= {"shape": shape, "pinned": True}

@@ -6,17 +6,13 @@ from xlabench.builder.builder import Operand, ShapeLike, builder_of, emit, lifte
 from xlabench.builder.location import mistake
 from xlabench.builder.shapes import axis_of, spread
 from xlabench.builder.tracer import Tracer
-from xlabench.core import Error, Layout
+from xlabench.core import Layout
 
 
 def copy(x: Operand, layout: Layout | str | tuple[int, ...] | None = None) -> Tracer:
     """The same values in a new buffer, perhaps with another layout such as "{0,1}"."""
     (x,) = lifted(x)
-    try:
-        shape = x.shape if layout is None else x.shape.with_layout(layout)
-    except Error as error:
-        raise mistake(error) from None
-    return emit("copy", x, shape=shape)
+    return emit("copy", x, shape=x.shape if layout is None else x.shape.with_layout(layout))
 
 
 def bitcast(x: Operand, shape: ShapeLike) -> Tracer:
@@ -74,8 +70,7 @@ def dynamic_slice(x: Operand, starts: Sequence[Operand], sizes: Sequence[int]) -
 def dynamic_update_slice(x: Operand, update: Operand, starts: Sequence[Operand]) -> Tracer:
     """`x` with a box overwritten. Its start, a scalar for each dimension, is clamped to keep it inside."""
     builder = builder_of(x, update, *starts)
-    operands = *builder.typed(x, update), *builder.typed(*starts)
-    return emit("dynamic-update-slice", *operands)
+    return emit("dynamic-update-slice", *builder.typed(x, update), *builder.typed(*starts))
 
 
 def gather(

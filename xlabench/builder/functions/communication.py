@@ -4,7 +4,7 @@
 `channel_id`, groups and pairs list partitions rather than replicas.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from xlabench.builder.builder import Builder, Operand, ShapeLike, as_shape, builder_of, emit, lifted
@@ -33,7 +33,7 @@ def _collective(
     inputs = lifted(*several(x))
     if reducer is not None:
         attributes["to_apply"] = scalar_callee(reducer, inputs[:1] * 2)
-    if channel_id is not None and groups and "use_global_device_ids" in OPS[opcode].attributes:
+    if channel_id is not None and len(groups) and "use_global_device_ids" in OPS[opcode].attributes:
         attributes["use_global_device_ids"] = True
     text = groups if isinstance(groups, str) else INT_LISTS.show(groups)
     return emit(opcode, *inputs, replica_groups=text, channel_id=channel_id, **attributes)
@@ -105,7 +105,7 @@ def outfeed(x: Operand, token: Operand) -> Tracer:
 
 
 def _channel(channel_id: int, is_host_transfer: bool, pairs: Groups) -> dict[str, Any]:
-    routes = f"{{_xla_send_recv_source_target_pairs={INT_LISTS.show(pairs)}}}" if pairs else ""
+    routes = f"{{_xla_send_recv_source_target_pairs={INT_LISTS.show(pairs)}}}" if len(pairs) else ""
     return {"channel_id": channel_id, "is_host_transfer": is_host_transfer, "frontend_attributes": routes}
 
 
@@ -127,22 +127,6 @@ def recv(
     """Starts to receive over a channel: from another device, or from the run's `infeed=` queue."""
     state = Shape.tuple_of([as_shape(shape), Shape.array("u32"), Shape.token()])
     return emit("recv", token, shape=state, **_channel(channel_id, is_host_transfer, source_target_pairs))
-
-
-def _end_transfer(opcode: str, start: Tracer) -> Tracer:
-    return emit(
-        opcode, start, **{key: value for key, value in start.node.attrs.items() if key in OPS[opcode].attributes}
-    )
-
-
-def send_done(start: Tracer) -> Tracer:
-    """A token, once a `send` has finished."""
-    return _end_transfer("send-done", start)
-
-
-def recv_done(start: Tracer) -> Tracer:
-    """(the data that a `recv` received, a token)."""
-    return _end_transfer("recv-done", start)
 
 
 def all_reduce_start(
@@ -167,31 +151,21 @@ def copy_start(x: Operand) -> Tracer:
     return emit("copy-start", x)
 
 
-def all_reduce_done(start: Tracer) -> Tracer:
-    """The result of an `all_reduce_start`."""
-    return emit("all-reduce-done", start)
+def _continuing(opcode: str) -> Callable[[Tracer], Tracer]:
+    """It repeats those of its start's attributes that it has too, such as the channel."""
+
+    def function(start: Tracer) -> Tracer:
+        attrs = start.node.attrs
+        return emit(opcode, start, **{key: value for key, value in attrs.items() if key in OPS[opcode].attributes})
+
+    return function
 
 
-def all_gather_done(start: Tracer) -> Tracer:
-    """The result of an `all_gather_start`."""
-    return emit("all-gather-done", start)
-
-
-def collective_permute_done(start: Tracer) -> Tracer:
-    """The result of a `collective_permute_start`."""
-    return emit("collective-permute-done", start)
-
-
-def copy_done(start: Tracer) -> Tracer:
-    """The result of a `copy_start`."""
-    return emit("copy-done", start)
-
-
-def async_update(start: Tracer) -> Tracer:
-    """The state of an `async_start`, passed on."""
-    return emit("async-update", start)
-
-
-def async_done(start: Tracer) -> Tracer:
-    """The result of an `async_start`."""
-    return emit("async-done", start)
+send_done = _continuing("send-done")
+recv_done = _continuing("recv-done")
+all_reduce_done = _continuing("all-reduce-done")
+all_gather_done = _continuing("all-gather-done")
+collective_permute_done = _continuing("collective-permute-done")
+copy_done = _continuing("copy-done")
+async_update = _continuing("async-update")
+async_done = _continuing("async-done")

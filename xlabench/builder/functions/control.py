@@ -10,10 +10,10 @@ from xlabench.builder import trees
 from xlabench.builder.builder import Builder, Operand, accepts, builder_of, identifier
 from xlabench.builder.composition import bind
 from xlabench.builder.functions.reductions import Function, several
-from xlabench.builder.location import BuildError, mistake
+from xlabench.builder.location import BuildError, mistake, reports_mistakes
 from xlabench.builder.shapes import array_like, axis_of
 from xlabench.builder.tracer import Tracer
-from xlabench.core import Error, Shape
+from xlabench.core import Shape
 from xlabench.ir import Module
 from xlabench.ops.checks import listed
 
@@ -51,6 +51,7 @@ def _calling(opcode: str, key: str, function: Function, operands: Sequence[Opera
     return value if opcode == "async-start" else _result(value, function, returned)
 
 
+@reports_mistakes
 def call_module(module: Module, /, *arguments: Any, **keywords: Any) -> Any:
     """Call a module on tracers, inside `xb.computation`. `xb.evaluate` runs it on arrays.
 
@@ -149,11 +150,7 @@ def _while_on_tree(condition: Function, body: Function, init: Any) -> Any:
         return on_tree(condition, state)
 
     def step(*state: Tracer) -> Any:
-        returned = on_tree(body, state)
-        try:
-            return tuple(tree.flatten(returned, "the body's result"))
-        except Error as error:
-            raise mistake(error) from None
+        return tuple(tree.flatten(on_tree(body, state), "the body's result"))
 
     return tree.unflatten(iter(while_(test, step, tuple(trees.leaves(init)))))
 

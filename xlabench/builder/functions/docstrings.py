@@ -3,9 +3,9 @@
 import inspect
 import keyword
 import re
-from collections.abc import Mapping
 from typing import Any
 
+from xlabench.builder.location import reports_mistakes
 from xlabench.ops import Op
 
 _ARGUMENTS = {
@@ -109,8 +109,8 @@ def _example(name: str, op: Op) -> list[str]:
     return [*(f">>> {line}" for line in lines), f">>> print(hlo.{call}.shape.without_layout())", result]
 
 
-def complete(functions: Mapping[str, Any], op: Op) -> str:
-    """Give an op's function its name and its whole docstring, and say that name."""
+def complete(functions: dict[str, Any], op: Op) -> str:
+    """Give an op's function its name, its whole docstring and clear errors, and say that name."""
     name = python_name(op.opcode)
     function, described = functions[name], dict[str, list[str]]()
     for argument in inspect.signature(function).parameters:
@@ -124,5 +124,7 @@ def complete(functions: Mapping[str, Any], op: Op) -> str:
     }
     parts = ["\n    ".join([f"{title}:", *lines]) for title, lines in sections.items()]
     function.__name__ = function.__qualname__ = name
+    function.__module__ = "xlabench.hlo"
     function.__doc__ = "\n\n".join([inspect.getdoc(function) or op.summary, *parts])
+    functions[name] = reports_mistakes(function)
     return name

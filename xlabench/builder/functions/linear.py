@@ -25,13 +25,13 @@ def dot(
 
     With no dimensions given it is `lhs @ rhs`.
     """
-    if lhs_contracting_dims is None and rhs_contracting_dims is None and not lhs_batch_dims and not rhs_batch_dims:
+    if lhs_contracting_dims is None and rhs_contracting_dims is None and not len(lhs_batch_dims) + len(rhs_batch_dims):
         return operators.matmul(lhs, rhs, result_type=result_type)
     return emit(
         "dot",
         *typed(lhs, rhs),
-        lhs_contracting_dims=lhs_contracting_dims or (),
-        rhs_contracting_dims=rhs_contracting_dims or (),
+        lhs_contracting_dims=() if lhs_contracting_dims is None else lhs_contracting_dims,
+        rhs_contracting_dims=() if rhs_contracting_dims is None else rhs_contracting_dims,
         lhs_batch_dims=lhs_batch_dims,
         rhs_batch_dims=rhs_batch_dims,
         result_type=result_type,

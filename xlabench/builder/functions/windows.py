@@ -28,11 +28,9 @@ def make_window(
 
     def each(name: str, value: Any, *inner: int) -> Any:
         try:
-            return (
-                np.broadcast_to(value, (len(extents), *inner)).astype(int, casting="same_kind").tolist()
-                if extents
-                else []
-            )
+            if not extents:
+                return []
+            return np.broadcast_to(value, (len(extents), *inner)).astype(int, casting="same_kind").tolist()
         except (ValueError, TypeError):
             raise mistake(f"a window over {list(extents)} needs {name} for each dimension, got {value!r}") from None
 
