@@ -262,3 +262,11 @@ def test_trace_outlives_changes_to_the_arguments():
     trace = xb.trace(MODULE, x, 0)
     x[:] = 0
     assert values(trace["x"]) == [1, 2]
+
+
+def test_values_in_the_wrong_container_get_an_error():
+    module = xb.parse("x = f32[] parameter(0)  ROOT y = f32[] negate(x)")
+    with pytest.raises(xb.Error, match="is a dict such as"):
+        xb.evaluate_instruction(module["y"], [2])
+    with pytest.raises(xb.Error, match="for each of 2 devices"):
+        xb.evaluate(module, xb.Literal.of(1.0), replicas=2)

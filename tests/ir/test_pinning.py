@@ -79,3 +79,7 @@ def test_pinning_nothing_new_gives_the_same_object():
 def test_a_bad_pin_says_what_is_wrong(pins, message):
     with pytest.raises(xb.Error, match=message):
         MODULE.with_layouts(pins)
+
+
+def test_a_parameters_number_may_be_numpys():
+    assert str(MODULE.with_layouts({np.int64(0): (0, 1)}).signature.parameters[0].layout) == "{0,1}"

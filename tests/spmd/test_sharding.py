@@ -102,3 +102,11 @@ def test_a_large_mesh_has_a_small_display():
         xb.computation("f32[512,512,8]")(lambda x: x), {0: ("a", "b", "c")}, mesh={"a": 64, "b": 64, "c": 8}
     )
     assert len(xb.views.html(module.entry.root.sharding)) < 200_000
+
+
+@pytest.mark.parametrize(
+    "text", ["{devices=[0,1]<=[0]}", "{mesh['a'=4], [{'a':(0)0}, {}]}", "{maximal device=" + "9" * 5000 + "}"], ids=len
+)
+def test_impossible_numbers_get_an_error(text):
+    with pytest.raises(xb.Error):
+        repr(parameter(f"sharding={text}").sharding)

@@ -146,9 +146,9 @@ class Literal(Displayable):
     def with_layout(self, layout: LayoutLike) -> Literal:
         """The same values, laid out another way."""
         shape = self.shape.with_layout(layout)
-        return (
-            Literal.sparse(shape, *self._entries) if self._entries and shape.is_sparse else Literal(shape, self.value)
-        )
+        if self._entries and shape.is_sparse:
+            return Literal.sparse(shape, *self._entries)
+        return Literal(shape, self.value)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if self.shape.is_tuple:

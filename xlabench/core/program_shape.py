@@ -46,8 +46,5 @@ class ProgramShape:
     def text(self, *, layout: bool = True) -> str:
         return f"{Shape.tuple_of(self.parameters).text(layout=layout)}->{self.result.text(layout=layout)}"
 
-    def __str__(self) -> str:
-        return self.text()
-
     def __repr__(self) -> str:
         return self.text()

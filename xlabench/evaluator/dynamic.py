@@ -21,9 +21,8 @@ def at_actual_size(op: Op, site: Site, *operands: Value) -> Value:
     if op.has(Trait.ANY_SIZE) or not all(shape.is_array for shape in site.operands):
         return op.evaluate(site, *operands)
     cropped = _cropped(op, site, operands)
-    actual = site.with_shapes(
-        [_resized(s, x.shape) for s, x in zip(site.operands, cropped)], _stated(op, site, cropped)
-    )
+    shapes = [_resized(shape, x.shape) for shape, x in zip(site.operands, cropped)]
+    actual = site.with_shapes(shapes, _stated(op, site, cropped))
     try:
         inferred = op.result_shape(actual)
     except ShapeError:

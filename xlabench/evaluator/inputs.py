@@ -18,7 +18,7 @@ def random_values(parameters: Sequence[Shape], seed: int, purpose: str) -> list[
     generator = np.random.default_rng(seed)
     if unknown := [shape for shape in parameters if shape.is_unbounded]:
         raise EvaluationError(f"cannot make an argument of {unknown[0]}, which has a dimension of unknown size")
-    drawn = max((leaf.size for shape in parameters for _, leaf in shape.leaves()), default=0)
+    drawn = max((leaf.size for shape in parameters for leaf in shape.arrays), default=0)
     check_fits(sum(map(logical_bytes, parameters)) + 8 * drawn, f"making random arguments for {purpose}")
     return [_random_value(shape, generator) for shape in parameters]
 

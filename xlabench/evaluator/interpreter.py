@@ -66,7 +66,7 @@ class Interpreter:
         self._lifter = Lifter(module, self)
         self._stack: list[Frame] = []
         self._running: Node | None = None
-        self._steps: dict[str, list[_Thunk]] = {}
+        self._thunks = functools.cache(self._thunks_of)
 
     def run(self, arguments: Sequence[Value]) -> Value:
         with np.errstate(all="ignore"):
@@ -84,7 +84,7 @@ class Interpreter:
         self._stack.append(Frame(body, caller, iteration))
         try:
             values: dict[str, Value] = {}
-            for node, site, rule, last_uses in self._plan(body):
+            for node, site, rule, last_uses in self._thunks(body):
                 operands = [values[name] for name in node.operands]
                 if node.opcode == "parameter":
                     value = rounded(arguments[node.attrs["number"]], node.shape)
@@ -119,7 +119,7 @@ class Interpreter:
         result = self.options.custom_calls[target](Instruction(self.module, body, node), *given)
         try:
             # A function that is called for its effect need not return anything.
-            has_data = any(leaf.is_array for _, leaf in node.shape.leaves())
+            has_data = any(leaf.is_array for leaf in node.shape.arrays)
             return owned(conform(result, node.shape)) if has_data else zeros(node.shape)
         except ShapeError as error:
             raise EvaluationError(f"the function for {target!r} gave a wrong result: {error}") from None
@@ -147,12 +147,7 @@ class Interpreter:
         except MemoryError:
             raise InstructionError(f"cannot run {describe(node)}: it needs more memory than there is") from None
 
-    def _plan(self, body: Body) -> list[_Thunk]:
-        if body.name not in self._steps:
-            self._steps[body.name] = self._new_plan(body)
-        return self._steps[body.name]
-
-    def _new_plan(self, body: Body) -> list[_Thunk]:
+    def _thunks_of(self, body: Body) -> list[_Thunk]:
         steps, used_later = [], {body.root}
         for node in reversed(body.nodes):
             site = body.site(node, self.module.bodies, self)
@@ -175,12 +170,8 @@ def _rule(node: Node, site: Site) -> NumpyRule:
         return functools.partial(_unknown, node.opcode)
     if any(shape.dynamic for shape in site.operands):
         return functools.partial(at_actual_size, op)
-    sizes = node.shape.dimensions
-    if (
-        op.has(Trait.ELEMENTWISE)
-        and node.shape.size >= _LARGE
-        and all(s.dimensions in ((), sizes) for s in site.operands)
-    ):
+    is_large = op.has(Trait.ELEMENTWISE) and node.shape.size >= _LARGE
+    if is_large and all(shape.dimensions in ((), node.shape.dimensions) for shape in site.operands):
         return functools.partial(_without_repeats, op.evaluate) if site.operands[-1].rank else op.evaluate
     return op.evaluate
 

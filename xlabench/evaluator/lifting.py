@@ -50,7 +50,7 @@ class Lifter:
 
     def _rule(self, node: Node) -> NumpyRule | None:
         """The instruction's rule for whole arrays, if it has one."""
-        if any(leaf.rank for _, leaf in node.shape.leaves()) or any(self._program(c) is None for c in node.callees):
+        if any(leaf.rank for leaf in node.shape.arrays) or any(self._program(c) is None for c in node.callees):
             return None
         if node.opcode == "bitcast":
             return lambda site, x: x.view(site.shape.element_type.dtype)

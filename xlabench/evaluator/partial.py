@@ -44,10 +44,9 @@ def evaluate_instruction(
     for name in post_order(instruction.node.callees, lambda name: module.bodies[name].callees):
         for inner in module.bodies[name].nodes:
             check_stated(inner, name)
-    given = {
-        key.name if isinstance(key, Instruction) else str(key).lstrip("%"): v
-        for key, v in (substitutions or {}).items()
-    }
+    if not isinstance(substitutions := {} if substitutions is None else substitutions, Mapping):
+        raise EvaluationError(f"substitutions is a dict such as {{'x': 2}}, not a {type(substitutions).__name__}")
+    given = {key.name if isinstance(key, Instruction) else str(key).lstrip("%"): v for key, v in substitutions.items()}
     node, operands = instruction.node, instruction.operands
     for name in given.keys() - node.operands:
         raise EvaluationError(f"%{name} is not an operand of {describe(node)}{did_you_mean(name, node.operands)}")

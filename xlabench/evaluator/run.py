@@ -104,8 +104,8 @@ def bound_arguments(module: Module, arguments: Sequence[Any], options: RunOption
         return tuple(bind_arguments(module, arguments, _argument_shapes(module, options)))
     _check_device_count(count)
     for number, argument in enumerate(arguments):
-        is_list = isinstance(argument, list | tuple | Literal) or getattr(argument, "ndim", 0) > 0
-        if not is_list or len(argument) != count:
+        value = argument.value if isinstance(argument, Literal) else argument
+        if not (isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0) or len(value) != count:
             raise EvaluationError(f"argument {number} must be a list with a value for each of {count} devices")
     bound = [bind_arguments(module, [argument[device] for argument in arguments]) for device in range(count)]
     return tuple(map(list, zip(*bound)))

@@ -10,8 +10,7 @@ from xlabench.ir import Node
 
 
 def global_shape(node: Node) -> Shape:
-    wholes = (leaf if tiles is None else _whole(leaf, tiles) for leaf, tiles in _arrays(node))
-    return node.shape.map_arrays(lambda leaf: next(wholes))
+    return node.shape.with_arrays(leaf if tiles is None else _whole(leaf, tiles) for leaf, tiles in _arrays(node))
 
 
 def split(value: Value, parameter: Node, count: int) -> list[Value]:
@@ -39,7 +38,7 @@ def join(values: Sequence[Value], root: Node) -> Value:
 def _arrays(node: Node) -> Iterator[tuple[Shape, Array | None]]:
     """Each array's shape on one device, and the devices of its tiles."""
     sharding = node.sharding
-    for number, (_, shape) in enumerate(node.shape.leaves()):
+    for number, shape in enumerate(node.shape.arrays):
         own = sharding.elements[number] if sharding and number < len(sharding.elements) else sharding
         yield shape, own.devices if own and shape.rank else None
 

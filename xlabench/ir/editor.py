@@ -358,4 +358,4 @@ class Editor:
 
 
 def _same_dimensions(a: Shape, b: Shape) -> bool:
-    return [leaf.dimensions for _, leaf in a.leaves()] == [leaf.dimensions for _, leaf in b.leaves()]
+    return [leaf.dimensions for leaf in a.arrays] == [leaf.dimensions for leaf in b.arrays]

@@ -20,7 +20,7 @@ MOST_DEVICES = 1 << 22
 NAME = r"""(?:"(?:[^"\\]|\\.)*"|'[^']*')"""
 """Shardy quotes an axis's name in one way, and XLA in the other."""
 _AXIS = re.compile(rf"({NAME})\s*=\s*(\d+)")
-_PART = re.compile(rf"({NAME})(?::\((\d+)\)(\d+))?")
+_PART = re.compile(rf"({NAME})(:\(\d+\)\d+)?")
 _IDS = re.compile(r"device_ids?=(?:\(\[([\d,\s]+)\](?:T\(([\d,\s]+)\))?\)|[(\[]?([\d,\s]+))")
 _DECLARED = re.compile(rf"([\w.$-]+) = #sdy\.mesh<((?:{NAME}|[^>\"'])*)>")
 
@@ -40,10 +40,10 @@ class MeshAxis(NamedTuple):
 
     @staticmethod
     def all_in(text: str) -> tuple[MeshAxis, ...]:
-        parts = _PART.findall(text)
-        return tuple(
-            MeshAxis(name[1:-1], int(before or 1), int(size) if size else None) for name, before, size in parts
-        )
+        axes = tuple(MeshAxis(name[1:-1], *numbers(part)) for name, part in _PART.findall(text))
+        if any(0 in axis for axis in axes):
+            raise ShapeError(f"a part of an axis has positive sizes, unlike that in {text[:80]}")
+        return axes
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,19 +61,15 @@ class Mesh:
         if not isinstance(sizes, Mapping) or not sizes:
             raise ShapeError(f"a mesh is a dict of sizes such as mesh={{'data': 4, 'model': 2}}, not {given!r}")
         for name, size in sizes.items():
-            if not (
-                isinstance(name, str)
-                and re.fullmatch(r"[\w .-]+", name)
-                and isinstance(size, Integral)
-                and int(size) > 0
-            ):
+            is_plain = isinstance(name, str) and re.fullmatch(r"[\w .-]+", name)
+            if not is_plain or not isinstance(size, Integral) or int(size) < 1:
                 raise ShapeError(f"a mesh's axis has a plain name and a positive size, unlike {name!r}: {size!r}")
         return Mesh.parse(", ".join(f'"{name}"={size}' for name, size in sizes.items()))
 
     @staticmethod
     def parse(text: str) -> Mesh:
         """From `["x"=2], device_ids=[1, 0]`, as Shardy writes it, or XLA's `['x'=2], device_ids=(1,0)`."""
-        axes, ids = tuple((name[1:-1], int(size)) for name, size in _AXIS.findall(text)), _IDS.search(text)
+        axes, ids = tuple((name[1:-1], numbers(size)[0]) for name, size in _AXIS.findall(text)), _IDS.search(text)
         if not 0 < math.prod(size for _, size in axes) <= MOST_DEVICES:
             raise ShapeError(f"a mesh has from 1 to {MOST_DEVICES:,} devices, but not {text[:80]}")
         return Mesh(axes, tuple(device_list(*ids.groups()).tolist()) if ids else ())
@@ -134,9 +130,8 @@ class Mesh:
         if twice := next((parts[i].name for i in order if order.count(i) > 1), None):
             raise ShapeError(f"the axis {twice!r} can split an array only once")
         counts = [math.prod(stop // start for _, start, stop in each) for each in spans]
-        return (
-            self._grid(parts).transpose(order + [i for i in range(len(parts)) if i not in order]).reshape(*counts, -1)
-        )
+        order += [i for i in range(len(parts)) if i not in order]
+        return self._grid(parts).transpose(order).reshape(*counts, -1)
 
     def spec_of(self, tiles: Array) -> tuple[tuple[MeshAxis, ...], ...] | None:
         """The inverse of `tiles`, or None where the tiles do not follow the axes."""
@@ -191,14 +186,17 @@ def device_list(iota: str | None, order: str | None, listed: str | None) -> Arra
     if iota is None:
         return np.array(numbers(listed))
     try:
-        if math.prod(numbers(iota)) <= MOST_DEVICES:
+        if 0 < math.prod(numbers(iota)) <= MOST_DEVICES:
             return np.arange(math.prod(numbers(iota))).reshape(numbers(iota)).transpose(numbers(order) or None).ravel()
     except ValueError:
         pass
-    raise ShapeError(
-        f"[{iota[:60]}]{f'T({order[:60]})' if order else ''} is no order of at most {MOST_DEVICES:,} devices"
-    )
+    written = f"[{iota[:60]}]T({order[:60]})" if order else f"[{iota[:60]}]"
+    raise ShapeError(f"{written} is no order of at most {MOST_DEVICES:,} devices")
 
 
 def numbers(text: str | None) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", text or "")]
+    """All the counts and indices in the text of an attribute."""
+    words = re.findall(r"\d+", text or "")
+    if max(map(len, words), default=0) > 18:
+        raise ShapeError(f"{max(words, key=len)[:40]} is too large a number")
+    return list(map(int, words))

@@ -199,6 +199,14 @@ def check_module(value: object) -> None:
         raise Error(f"expected a Module, got {type(value).__name__}; {advice}")
 
 
+def numbered_parameter(module: Module, number: int) -> Instruction:
+    """The one that a user gave the number of."""
+    body = module.entry_body
+    if not 0 <= number < len(body.parameters):
+        raise Error(f"{module.name} has no parameter {number}; it takes {len(body.parameters)}")
+    return Instruction(module, body, body.parameters[number])
+
+
 def _is_effect(node: Node) -> bool:
     op = node.op
     return op is None or op.has(Trait.SIDE_EFFECT) or bool(node.attrs.get("custom_call_has_side_effect"))

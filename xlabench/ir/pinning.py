@@ -1,18 +1,21 @@
 """Fixing the layouts that a user asks for."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 from xlabench.core import Error, Layout, ProgramShape, Shape, ShapeError
 from xlabench.core.shape import ShapeIndex
 from xlabench.ir.editor import Editor, ModuleEditor
-from xlabench.ir.graph import Node
-from xlabench.ir.module import Instruction, Module
+from xlabench.ir.graph import Body, Node
+from xlabench.ir.mesh import numbers
+from xlabench.ir.module import Instruction, Module, numbered_parameter
 
-RESULT = "result"
-"""The key for the module's result, unless an instruction has that name. `ROOT` always is."""
+Layouts = dict[ShapeIndex, Layout]
+"""Of some of the arrays in a shape, by their paths."""
 
 _ELEMENT = re.compile(r"(.+?)\s*\{([\d\s,]*)\}")
 
@@ -31,101 +34,101 @@ def with_layouts(self: Module, layouts: Mapping[Any, Any]) -> Module:
     """
     if not isinstance(layouts, Mapping):
         raise Error(f"with_layouts takes a dict such as {{'w': '{{0,1}}'}}, not {type(layouts).__name__}")
-    pins = _Pins(self)
+    pins: defaultdict[Instruction | None, Layouts] = defaultdict(dict)
+    entry, signature = self.entry_body, self.signature
+    returned = _places_in_result(entry)
     for key, layout in layouts.items():
         target, path = _find(self, key)
         try:
-            if target is None:
-                pins.result = _relaid(pins.result, path, layout)
-            else:
-                pins.pin(target, path, layout)
+            found = _layouts_at(_shape(target) if target else signature.result, path, layout)
         except Error as error:
             raise ShapeError(f"cannot pin {target.name if target else 'the result'}: {error}") from None
-    return pins.finish()
+        pins[target] |= found
+        if target and target.body is entry and target.opcode != "parameter":
+            pins[None] |= {place + at: each for place in returned[target.name] for at, each in found.items()}
+    edit, result = ModuleEditor(self, "with_layouts"), _relaid(signature.result, pins.pop(None, {}))
+    parameters = list(signature.parameters)
+    for target, found in pins.items():
+        assert target is not None
+        _pin(edit.edit(target.body.name), target.name, shape := _relaid(_shape(target), found))
+        if _is_argument(target):
+            parameters[target.node.attrs["number"]] = shape
+    module, signature = edit.finish(), ProgramShape(tuple(parameters), result)
+    return module if signature == module.signature else replace(module, stated_signature=signature)
 
 
 Module.with_layouts = with_layouts
 
 
 def _find(module: Module, key: Any) -> tuple[Instruction | None, ShapeIndex]:
-    """The instruction that a key names, or None for the result, and a path into its tuple."""
+    """The instruction that a key names, or None for the result, and a path into its tuple.
+
+    "result" is the result unless an instruction has that name. "ROOT" always is, and so is the entry's root tuple.
+    """
     path: ShapeIndex = ()
     if isinstance(key, tuple) and key:
         key, path = key[0], key[1:]
     elif isinstance(key, str) and (match := _ELEMENT.fullmatch(key)):
-        key, path = match[1], tuple(map(int, re.findall(r"\d+", match[2])))
-    if isinstance(key, int):
-        parameters = module.entry.parameters
-        if not 0 <= key < len(parameters):
-            raise Error(f"{module.name} has no parameter {key}; it takes {len(parameters)}")
-        return parameters[key], path
-    if key == "ROOT" or (key == RESULT and not any(key in body.by_name for body in module.bodies.values())):
+        key, path = match[1], tuple(numbers(match[2]))
+    if isinstance(key, Integral):
+        return numbered_parameter(module, int(key)), path
+    if key == "ROOT" or (key == "result" and not any(key in body.by_name for body in module.bodies.values())):
         return None, path
+    entry = module.entry_body
     # A parameter of the entry is what users mean by a name that a callee happens to use too.
-    named = isinstance(key, str) and key in module.entry_body.by_name and module.entry_body[key].opcode == "parameter"
-    return module[f"{module.entry_name}/{key}" if named else key], path
+    named = isinstance(key, str) and key in entry.by_name and entry[key].opcode == "parameter"
+    found = module[f"{entry.name}/{key}" if named else key]
+    return None if found.opcode == "tuple" and found == module.entry.root else found, path
 
 
-def _relaid(shape: Shape, path: ShapeIndex, layout: Any) -> Shape:
-    """A shape with a user's layout at a path."""
-    if path:
-        if not (isinstance(path[0], int) and 0 <= path[0] < len(shape.elements)):
-            raise ShapeError(f"{shape.text(layout=False)} has no element {path[0]!r}")
-        return Shape.tuple_of(_relaid(e, path[1:], layout) if i == path[0] else e for i, e in enumerate(shape.elements))
+def _is_argument(instruction: Instruction) -> bool:
+    return instruction.opcode == "parameter" and instruction.body is instruction.module.entry_body
+
+
+def _shape(target: Instruction) -> Shape:
+    """An argument's is the one that the caller sees."""
+    return target.module.signature.parameters[target.node.attrs["number"]] if _is_argument(target) else target.shape
+
+
+def _layouts_at(whole: Shape, path: ShapeIndex, layout: Any) -> Layouts:
+    """What a user's layout for the part of a shape at a path says of each array, checked."""
+    shape = whole
+    for i in path:
+        if not (isinstance(i, Integral) and 0 <= i < len(shape.elements)):
+            raise ShapeError(f"{shape.text(layout=False)} has no element {i!r}")
+        shape = shape.elements[i]
     if layout is None:
-        return shape
+        return {}
     if not shape.is_tuple:
-        return shape.with_layout(Layout.of(layout))
+        shape.with_layout(layout := Layout.of(layout))  # For its errors.
+        return {path: layout}
     is_list = isinstance(layout, list | tuple) and not any(isinstance(each, int) for each in layout)
     if not is_list or len(layout) != len(shape.elements):
         raise ShapeError(
             f"{shape.text(layout=False)} is a tuple; give a list of {len(shape.elements)} layouts, "
             "or name one element, as in 'name{0}'"
         )
-    return Shape.tuple_of(_relaid(element, (), each) for element, each in zip(shape.elements, layout))
+    return {at: each for i, part in enumerate(layout) for at, each in _layouts_at(whole, (*path, i), part).items()}
 
 
-class _Pins:
-    def __init__(self, module: Module) -> None:
-        self.module, self.edit = module, ModuleEditor(module, "with_layouts")
-        self.parameters, self.result = list(module.signature.parameters), module.signature.result
-        self._returned = self._result_paths()
-
-    def pin(self, instruction: Instruction, path: ShapeIndex, layout: Any) -> None:
-        editor, in_entry = self.edit.edit(instruction.body.name), instruction.body is self.module.entry_body
-        node = editor[instruction.name]
-        is_argument = in_entry and node.opcode == "parameter"
-        if in_entry and node.name == editor.root and node.opcode == "tuple":
-            self.result = _relaid(self.result, path, layout)
-            return
-        shape = _relaid(self.parameters[node.attrs["number"]] if is_argument else node.shape, path, layout)
-        _set_shape(editor, node, shape)
-        if is_argument:
-            self.parameters[node.attrs["number"]] = shape
-        else:
-            for place in self._returned.get(node.name, ()) if in_entry else ():
-                self.result = _relaid(self.result, place + path, layout)
-
-    def finish(self) -> Module:
-        module, signature = self.edit.finish(), ProgramShape(tuple(self.parameters), self.result)
-        return module if signature == module.signature else replace(module, stated_signature=signature)
-
-    def _result_paths(self) -> dict[str, list[ShapeIndex]]:
-        """Where in the result each instruction that the entry returns lies."""
-        body = self.module.entry_body
-        paths: dict[str, list[ShapeIndex]] = {}
-        stack: list[tuple[Node, ShapeIndex]] = [(body[body.root], ())]
-        while stack:
-            node, path = stack.pop()
-            paths.setdefault(node.name, []).append(path)
-            if node.opcode == "tuple":
-                stack += [(body[name], (*path, i)) for i, name in enumerate(node.operands)]
-        return paths
+def _relaid(shape: Shape, layouts: Layouts) -> Shape:
+    return shape.with_arrays(leaf.with_layout(layouts[at]) if at in layouts else leaf for at, leaf in shape.leaves())
 
 
-def _set_shape(editor: Editor, node: Node, shape: Shape) -> None:
-    if node.pinned and node.shape == shape:
+def _places_in_result(body: Body) -> defaultdict[str, list[ShapeIndex]]:
+    places: defaultdict[str, list[ShapeIndex]] = defaultdict(list)
+    stack: list[tuple[Node, ShapeIndex]] = [(body[body.root], ())]
+    while stack:
+        node, path = stack.pop()
+        places[node.name].append(path)
+        if node.opcode == "tuple":
+            stack += [(body[name], (*path, i)) for i, name in enumerate(node.operands)]
+    return places
+
+
+def _pin(editor: Editor, name: str, shape: Shape) -> None:
+    if editor[name].pinned and editor[name].shape == shape:
         return
-    node = editor.set_shape(node.name, shape, note=f"pinned to {shape.layout or shape}", pinned=True)
+    node = editor.set_shape(name, shape, note=f"pinned to {shape.layout or shape}", pinned=True)
     if node.opcode == "constant" and node.attrs["value"] is not None and shape.layout:
-        editor.update(node.name, attrs={"value": node.attrs["value"].with_layout(shape.layout)})
+        editor.update(name, attrs={"value": node.attrs["value"].with_layout(shape.layout)})

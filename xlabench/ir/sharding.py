@@ -67,9 +67,8 @@ class Sharding(Displayable):
             devices = ",".join(map(str, tiles.ravel()))
         else:
             names = list(mesh.shape)
-            order = list(
-                dict.fromkeys([*(names.index(axis.name) for axes in spec for axis in axes), *range(len(names))])
-            )
+            order = [names.index(axis.name) for axes in spec for axis in axes]
+            order += [i for i in range(len(names)) if i not in order]
             devices = f"<=[{','.join(map(str, mesh.shape.values()))}]T({','.join(map(str, order))})"
             devices = f"<=[{mesh.size}]" if order == sorted(order) else devices
         return Sharding(f"{{devices=[{counts}]{devices}{' last_tile_dim_replicate' if has_copies else ''}}}")
@@ -98,7 +97,7 @@ class Sharding(Displayable):
         if not is_shard:
             return known
         wholes = (each._whole_shape() for each in known.leaves)
-        return replace(known, shape=_map_leaves(shape, lambda: next(wholes)))
+        return replace(known, shape=shape.with_arrays(wholes))
 
     def _whole_shape(self) -> Shape:
         assert self.shape is not None
@@ -118,7 +117,7 @@ class Sharding(Displayable):
             texts = texts if len(texts) > 1 or (self.shape and self.shape.is_tuple) else []
         else:
             texts = _braced(self._plain[1:-1].strip())
-        shapes = [shape for _, shape in self.shape.leaves()] if self.shape else []
+        shapes = self.shape.arrays if self.shape else []
         if texts and shapes and len(texts) != len(shapes):
             raise ShapeError(f"the sharding has {len(texts)} parts, for a value of {len(shapes)} arrays")
         return tuple(Sharding(text, shapes[i] if shapes else None, self.meshes) for i, text in enumerate(texts))
@@ -128,7 +127,7 @@ class Sharding(Displayable):
         """One for each array of its shape, be that a tuple or not."""
         if self.elements or not (self.shape and self.shape.is_tuple):
             return self.elements or (self,)
-        return tuple(replace(self, shape=shape) for _, shape in self.shape.leaves())
+        return tuple(replace(self, shape=shape) for shape in self.shape.arrays)
 
     @cached_property
     def _named(self) -> _Named | None:
@@ -184,7 +183,7 @@ class Sharding(Displayable):
         if self._named and (mesh := self._named.mesh) and not mesh.axes and mesh.device_ids:
             return mesh.device_ids[0]
         found = None if self.elements else _ONE_DEVICE.search(self._plain)
-        return int(found[1] or found[2]) if found else None
+        return numbers(found[0])[0] if found else None
 
     @cached_property
     def axes(self) -> Spec | None:
@@ -207,8 +206,7 @@ class Sharding(Displayable):
         """What one device holds."""
         assert self.shape is not None
         if self.shape.is_tuple:
-            shards = (each.shard_shape for each in self.leaves)
-            return _map_leaves(self.shape, lambda: next(shards))
+            return self.shape.with_arrays(each.shard_shape for each in self.leaves)
         if self.devices is None:
             return self.shape
         self.check()
@@ -260,7 +258,7 @@ def spec_from(given: object, shape: Shape) -> Spec:
         written = re.fullmatch(r"\s*(?:P|PartitionSpec)?\((.*)\)\s*", entries)
         try:
             entries = ast.literal_eval(f"[{written[1]}]") if written else [entries]
-        except (ValueError, SyntaxError):
+        except (ValueError, TypeError, SyntaxError):
             entries = None
     if not isinstance(entries, Iterable) or not shape.is_array:
         raise ShapeError(f'a sharding is for an array, and is a spec such as P("data", None), not {given!r}')
@@ -288,7 +286,3 @@ def _braced(text: str) -> list[str]:
         if not depth:
             parts.append(text[start : brace.end()])
     return parts
-
-
-def _map_leaves(shape: Shape, make: Any) -> Shape:
-    return Shape.tuple_of([_map_leaves(each, make) for each in shape.elements]) if shape.is_tuple else make()

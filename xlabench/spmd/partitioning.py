@@ -53,16 +53,18 @@ def propagated(module: Module) -> Module:
         return module
     if module not in _propagated:
         stated = ready_for_xla(module)
-        result = Parser(_after(stated, PROPAGATORS)["text"], f"<{module.name} from XLA>", check=False).module()
-        _propagated[module] = as_part_of(stated, result)
+        _propagated[module] = as_part_of(stated, _parsed(_after(stated, PROPAGATORS), module))
     return _propagated[module]
 
 
 def _after(module: Module, passes: Sequence[str]) -> Partitioned:
     require_jax(f"partitioning {module.name}")
-    return module_after(
-        program_of(module, replicas=module.header.replicas, partitions=partition_count(module)), *passes
-    )
+    program = program_of(module, replicas=module.header.replicas, partitions=partition_count(module))
+    return module_after(program, *passes)
+
+
+def _parsed(result: Partitioned, original: Module) -> Module:
+    return Parser(result["text"], f"<{original.name} from XLA>", check=False).module()
 
 
 def ready_for_xla(module: Module) -> Module:
@@ -95,13 +97,12 @@ def _without_made_up_values(module: Module) -> Module:
 
 
 def has_manual_region(module: Module) -> bool:
-    nodes = (node for body in module.bodies.values() for node in body.nodes)
-    return any(node.attrs.get("custom_call_target") in _MANUAL_TARGETS for node in nodes)
+    return any(node.attrs.get("custom_call_target") in _MANUAL_TARGETS for node in module.nodes)
 
 
 def read_result(result: Partitioned, original: Module, partitions: int) -> Module:
     """What XLA made of a module, with what the way there and back has lost: its function, mesh and shardings."""
-    module = Parser(result["text"], f"<{original.name} from XLA>", check=False).module()
+    module = _parsed(result, original)
     entry, extras = module.entry_body, dict(module.extras)
     if partitions > 1:
         stated = _entry_shardings(entry, result, original)
@@ -120,7 +121,5 @@ def _entry_shardings(entry: Body, result: Partitioned, original: Module) -> dict
         source = original.entry_body
         return dict(zip(names, (node.sharding for node in (*source.parameters, source[source.root]))))
     stated: dict[str, Sharding | None] = dict(zip(names[:-1], map(Sharding, result["parameter_shardings"])))
-    leaves = [leaf for text in result["result_shardings"] for leaf in Sharding(text).leaves] or [
-        Sharding("{replicated}")
-    ]
+    leaves = [leaf for text in result["result_shardings"] or ["{replicated}"] for leaf in Sharding(text).leaves]
     return stated | {entry.root: Sharding.tuple_of(leaves) if entry[entry.root].shape.is_tuple else leaves[0]}

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import numbers
+import contextlib
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 from xlabench.core import Error, ShapeError, did_you_mean
 from xlabench.ir import Editor, Instruction, Module, ModuleEditor, Node, Sharding
+from xlabench.ir.graph import Extras
+from xlabench.ir.header import with_donors
 from xlabench.ir.mesh import Mesh, MeshAxis
-from xlabench.ir.module import check_module
+from xlabench.ir.module import check_module, numbered_parameter
 from xlabench.ir.sharding import Spec, spec_from
 
 _CONSTRAINTS = ("Sharding", "xla.sdy.FuncResultSharding")
 _STATED = re.compile(r'xla\.sdy\.sharding="(?:[^"\\]|\\.)*",?')
 _DECLARATION = re.compile(r"xla\.sdy\.meshes=\{[^{}]*\},?")
 _MANUAL_AXES = re.compile(r"manual_axes\{(.*?)\}")
-_ALIASED = re.compile(r"\(\s*\d+\s*,\s*\{[\d,\s]*\}")
 
 
 def with_shardings(module: Module, shardings: Mapping[Any, Any] | None = None, *, mesh: Any = None) -> Module:
@@ -44,21 +47,20 @@ def with_shardings(module: Module, shardings: Mapping[Any, Any] | None = None, *
         raise Error(f"{module.name} is partitioned already; shardings can be changed only before that")
     if not isinstance(shardings, Mapping | None):
         raise Error(f"with_shardings takes a dict such as {{'x': P('data')}}, not {type(shardings).__name__}")
-    given = {each: spec for key, spec in (shardings or {}).items() for each in _targets(module, key)}
+    named = _parameters_by_key(module)
+    given = {each: spec for key, spec in (shardings or {}).items() for each in _targets(module, named, key)}
+    if mesh is None:
+        mesh = next((spec.mesh for spec in given.values() if hasattr(spec, "mesh")), None)
     old = mesh_of(module)
-    new = _mesh(
-        next((spec.mesh for spec in given.values() if hasattr(spec, "mesh")), None) if mesh is None else mesh, old
-    )
+    new = _mesh(mesh, old)
     name = next((name for name, each in module.meshes.items() if each is old), "mesh")
     edit = ModuleEditor(module, "with_shardings")
-    for each in (each for computation in module.computations for each in computation.instructions):
-        try:
+    for each in module.instructions:
+        with _naming(each):
             if each in given:
                 _state(edit.edit(each.body.name), each, given[each], new, name)
             elif new != old or not module.meshes:
                 _restate(edit, each, old, new, name)
-        except ShapeError as error:
-            raise ShapeError(f"{each.argument or f'%{each.name}'}: {error}") from None
     meshes = {key: new if each.axes == (old and old.axes) else each for key, each in module.meshes.items()}
     result = replace(edit.finish(), extras=_header(module, meshes | {name: new}, new.size))
     check_shardings(result, new.size)
@@ -67,7 +69,7 @@ def with_shardings(module: Module, shardings: Mapping[Any, Any] | None = None, *
 
 def without_shardings(module: Module) -> Module:
     edit = ModuleEditor(module, "without_shardings")
-    for each in (each for computation in module.computations for each in computation.instructions if each.sharding):
+    for each in (each for each in module.instructions if each.sharding):
         editor = edit.edit(each.body.name)
         node = editor[each.name]
         if node.attrs.get("custom_call_target") in _CONSTRAINTS:
@@ -84,25 +86,29 @@ def mesh_of(module: Module) -> Mesh | None:
 
 def inline_meshes(module: Module) -> set[Mesh]:
     """Those that shardings spell out themselves."""
-    stated = {node.sharding for body in module.bodies.values() for node in body.nodes if node.sharding}
-    return {
-        leaf.mesh for each in stated if "mesh[" in each.text for leaf in each.leaves if leaf.mesh and leaf.mesh.axes
-    }
+    stated = {node.sharding for node in module.nodes if node.sharding and "mesh[" in node.sharding.text}
+    return {leaf.mesh for each in stated for leaf in each.leaves if leaf.mesh and leaf.mesh.axes}
 
 
-def _targets(module: Module, key: Any) -> list[Instruction]:
-    parameters = module.entry.parameters
-    if isinstance(key, numbers.Integral):
-        if not 0 <= int(key) < len(parameters):
-            raise Error(f"{module.name} has no parameter {key}; it takes {len(parameters)}")
-        return [parameters[int(key)]]
-    within = (f"{key}[", f"{key}.")
-    if found := [each for each in parameters if key in (each.name, each.label) or each.argument.startswith(within)]:
-        return found
+def _parameters_by_key(module: Module) -> Mapping[str, list[Instruction]]:
+    """Under its name, its path, and each shorter path that holds it."""
+    named = defaultdict(list)
+    for each in module.entry.parameters:
+        outer = (each.argument[: step.start()] for step in re.finditer(r"[\[.]", each.argument))
+        for key in {each.name, each.label, *outer}:
+            named[key].append(each)
+    return named
+
+
+def _targets(module: Module, named: Mapping[str, list[Instruction]], key: Any) -> list[Instruction]:
+    if isinstance(key, Integral):
+        return [numbered_parameter(module, int(key))]
+    if key in named:
+        return named[key]
     if key == "result" and key not in module:
         root = module.entry.root
         return list(root.operands) if root.opcode == "tuple" else [root]
-    if key not in module and (hint := did_you_mean(str(key), [each.label for each in parameters])):
+    if key not in module and (hint := did_you_mean(str(key), [each.label for each in module.entry.parameters])):
         raise Error(f"{module.name} has no parameter {key!r}{hint}")
     return [module[key]]
 
@@ -124,9 +130,8 @@ def _state(editor: Editor, instruction: Instruction, given: Any, mesh: Mesh, nam
     if not is_port and node.attrs.get("custom_call_target") not in _CONSTRAINTS:
         if given is None:
             return
-        constraint = editor.add(
-            "custom-call", [node], {"custom_call_target": "Sharding"}, parents=[node], shape=node.shape
-        )
+        attrs = {"custom_call_target": "Sharding"}
+        constraint = editor.add("custom-call", [node], attrs, parents=[node], shape=node.shape)
         editor.replace_uses(node, constraint)
         node = editor[constraint.name]
     if given is None and not is_port:
@@ -155,48 +160,51 @@ def _restate(edit: ModuleEditor, instruction: Instruction, old: Mesh | None, new
 
 def _annotate(editor: Editor, node: Node, spec: Spec | None, mesh: Mesh, name: str) -> None:
     """In Shardy's form and in XLA's, as JAX does."""
-    extras = dict(node.extras)
-    others = _STATED.sub("", extras.pop("frontend_attributes", "{}")[1:-1]).strip(", ")
     stated = ""
     if spec is not None:
         dimensions = ", ".join("{" + ", ".join(axis.quoted('\\"') for axis in axes) + "}" for axes in spec)
         value = f"<@{name}, [{dimensions}]>"
         value = f"#sdy.sharding{value}" if node.opcode == "parameter" else f"#sdy.sharding_per_value<[{value}]>"
         stated = f'xla.sdy.sharding="{value}"'
-    if attributes := ",".join(filter(None, (others, stated))):
-        extras["frontend_attributes"] = f"{{{attributes}}}"
-    editor.update(
-        node.name, extras=tuple(extras.items()), sharding=None if spec is None else Sharding.of_spec(spec, mesh)
-    )
+    extras = _with_frontend_attribute(node.extras, _STATED, stated)
+    sharding = None if spec is None else Sharding.of_spec(spec, mesh)
+    editor.update(node.name, extras=tuple(extras.items()), sharding=sharding)
 
 
-def _header(module: Module, meshes: Mapping[str, Mesh], count: int) -> tuple[tuple[str, str], ...]:
+def _with_frontend_attribute(extras: Extras, old: re.Pattern[str], new: str) -> dict[str, str]:
+    fields = dict(extras)
+    others = old.sub("", fields.pop("frontend_attributes", "{}")[1:-1]).strip(", ")
+    attributes = ",".join(filter(None, (others, new)))
+    return fields | {"frontend_attributes": f"{{{attributes}}}"} if attributes else fields
+
+
+def _header(module: Module, meshes: Mapping[str, Mesh], count: int) -> Extras:
     """A donated argument may no longer be split as the result that it was to become, so XLA pairs them anew."""
-    extras = dict(module.extras)
-    others = _DECLARATION.sub("", extras.get("frontend_attributes", "{}")[1:-1]).strip(", ")
-    extras["frontend_attributes"] = "{" + ",".join(filter(None, (others, Mesh.declaration(meshes)))) + "}"
+    extras = _with_frontend_attribute(module.extras, _DECLARATION, Mesh.declaration(meshes))
     extras.pop("num_partitions", None)
     if count > 1:
-        extras["num_partitions"] = str(count)
-        if donors := _ALIASED.findall(extras.pop("input_output_alias", "") + extras.get("buffer_donor", "")):
-            extras["buffer_donor"] = "{ " + ", ".join(f"{each})" for each in donors) + " }"
+        extras = with_donors(extras | {"num_partitions": str(count)}, module.header.donated)
     return tuple(extras.items())
 
 
 def check_shardings(module: Module, count: int) -> None:
-    entry = module.entry
-    for computation in module.computations:
-        for each in computation.instructions:
-            try:
-                if (each.node.sharding or each.node.extras) and (sharding := each.sharding):
-                    is_port = computation.name == entry.name and (each.opcode == "parameter" or each == entry.root)
-                    sharding.check(evenly=is_port)
-                    _check_devices(sharding, count)
-            except ShapeError as error:
-                raise ShapeError(f"{each.argument or f'%{each.name}'}: {error}") from None
+    entry = module.entry_body
+    for each in (each for each in module.instructions if each.node.sharding or each.node.extras):
+        with _naming(each):
+            if sharding := each.sharding:
+                sharding.check(evenly=each.body is entry and (each.opcode == "parameter" or each.name == entry.root))
+                _check_devices(sharding, count)
 
 
 def _check_devices(sharding: Sharding, count: int) -> None:
     for each in sharding.leaves:
         if each.devices is not None and (each.devices.size != count or each.devices.max() >= count):
             raise ShapeError(f"the sharding {each} is for {each.devices.size} devices, but the module has {count}")
+
+
+@contextlib.contextmanager
+def _naming(instruction: Instruction) -> Iterator[None]:
+    try:
+        yield
+    except ShapeError as error:
+        raise ShapeError(f"{instruction.argument or f'%{instruction.name}'}: {error}") from None

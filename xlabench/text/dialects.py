@@ -45,7 +45,7 @@ def send_shape(stated: Shape, operand: Shape) -> Shape:
 def ascending_comparator(name: str, operands: Sequence[Shape]) -> Body:
     """What a sort meant before it had a comparator: ascending by the first operand."""
     scalars = [Shape.array(operand.element_type) for operand in operands for _ in range(2)]
-    nodes = [Node(f"p.{i}", "parameter", shape, attrs={"number": i}) for i, shape in enumerate(scalars)]
+    nodes = [Node.parameter(f"p.{i}", shape, i) for i, shape in enumerate(scalars)]
     order = {"type": "TOTALORDER"} if operands[0].element_type.is_float else {}
     attrs = OPS["compare"].complete({"direction": "LT", **order})
     return Body(name, (*nodes, Node("less", "compare", Shape.array("pred"), ("p.0", "p.1"), attrs)), "less")
@@ -53,7 +53,7 @@ def ascending_comparator(name: str, operands: Sequence[Shape]) -> Body:
 
 def unlisted_body(name: str, operands: Sequence[Shape], result: Shape) -> Body:
     """What stands for the computation of a fusion that was pasted without it. It cannot run."""
-    nodes = [Node(f"p.{i}", "parameter", shape, attrs={"number": i}) for i, shape in enumerate(operands)]
+    nodes = [Node.parameter(f"p.{i}", shape, i) for i, shape in enumerate(operands)]
     attrs = OPS["custom-call"].complete({"custom_call_target": "unlisted fusion"})
     root = Node("unlisted", "custom-call", result, tuple(node.name for node in nodes), attrs)
     return Body(name, (*nodes, root), root.name)

@@ -11,6 +11,7 @@ from xlabench.core import Shape, Value
 from xlabench.interop.tracing import Traced
 from xlabench.ir import Instruction, Module, ModuleEditor
 from xlabench.ir.function import PythonFunction
+from xlabench.ir.header import with_donors
 from xlabench.text.parser import Parser
 
 _CALLBACK_TARGETS = [
@@ -44,7 +45,7 @@ def from_jax(fn: Any, *args: Any, optimized: bool = False, **kwargs: Any) -> Mod
 
 def _function(module: Module, traced: Traced) -> PythonFunction | None:
     """None where JAX adds parameters or results of its own, as it does for a mutable reference."""
-    parameters, results = module.entry.parameters, sum(1 for _ in module.signature.result.leaves())
+    parameters, results = module.entry.parameters, len(module.signature.result.arrays)
     if (len(parameters), results) != (len(traced.kept), len(traced.result.paths)):
         return None
     labels, arguments, first = dict(zip(traced.kept, parameters)), {}, 0
@@ -53,12 +54,10 @@ def _function(module: Module, traced: Traced) -> PythonFunction | None:
         arguments[named if named and named not in arguments else f"args[{number}]"] = tree
         first += len(tree.paths)
     arguments |= traced.keywords
-    is_whole = len(traced.kept) == sum(len(tree.paths) for tree in arguments.values())
+    kept = None if len(traced.kept) == sum(len(tree.paths) for tree in arguments.values()) else traced.kept
     call = functools.partial(_call_back, traced.callbacks)
     callbacks = dict.fromkeys(_CALLBACK_TARGETS, call) if traced.callbacks else {}
-    return PythonFunction(
-        arguments, traced.result, tuple(traced.keywords), None if is_whole else traced.kept, callbacks
-    )
+    return PythonFunction(arguments, traced.result, tuple(traced.keywords), kept, callbacks)
 
 
 def _call_back(callbacks: Sequence[Callable[..., Any]], call: Instruction, *operands: Value) -> Value:
@@ -86,7 +85,5 @@ def _without_tokens(module: Module) -> Module:
     last = editor.add("tuple", [editor[name] for name in results], parents=[root], shape=shape)
     editor.set_root(editor[results[0]] if len(results) == 1 else editor.update(last.name, origin=None))
     editor.remove_dead([root.name, last.name])
-    donors = ", ".join(f"({number - count}, {{}})" for number in sorted(module.donated))
-    extras = {key: text for key, text in module.extras if key not in ("input_output_alias", "buffer_donor")}
-    extras |= {"buffer_donor": f"{{ {donors} }}"} if donors else {}
+    extras = with_donors(dict(module.extras), [(number - count, ()) for number in module.donated])
     return replace(edit.finish(), stated_signature=None, extras=tuple(extras.items()))

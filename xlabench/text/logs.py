@@ -85,8 +85,6 @@ def _listed_instruction(label: str, shape: str, metadata: str) -> str | None:
     if has_all_operands and rest and not rest.endswith("...") and (opcode == "fusion" or not _CALLEE.search(rest)):
         return f"{shape} {opcode}({rest}{'' if 'metadata=' in rest else metadata}"
     if opcode == "fusion":
-        kind = re.search(r"kind=(kLoop|kInput|kOutput)\b", rest)
-        return (
-            f"{shape} fusion({', '.join(operands)}), kind={kind[1] if kind else 'kCustom'}, calls=%unlisted{metadata}"
-        )
+        kind = found[1] if (found := re.search(r"kind=(kLoop|kInput|kOutput)\b", rest)) else "kCustom"
+        return f"{shape} fusion({', '.join(operands)}), kind={kind}, calls=%unlisted{metadata}"
     return f'{shape} custom-call({", ".join(operands)}), custom_call_target="unlisted {opcode}"{metadata}'

@@ -93,14 +93,8 @@ class Parser(Scanner):
         if frames := self.match(_FRAME_TABLES):
             self._frames = FrameTables("\n".join(map(str.strip, frames[1].strip().split("\n"))))
         entry = self._computations()
-        module = Module(
-            name or f"module_{entry}",
-            self._callees_first(),
-            entry,
-            signature,
-            tuple(header.items()),
-            self._frames,
-        )
+        name, bodies = name or f"module_{entry}", self._callees_first()
+        module = Module(name, bodies, entry, signature, tuple(header.items()), self._frames)
         try:
             if self._check:
                 verify(module)
@@ -377,7 +371,7 @@ class Parser(Scanner):
                 if self._check and not stated.compatible(node.shape):
                     self.fail(f"%{name} is {node.shape.text(layout=False)}, not {stated.text(layout=False)}", start)
             elif scope.is_fragment:
-                self._define(scope, Node(name, "parameter", stated, attrs={"number": count}), start)
+                self._define(scope, Node.parameter(name, stated, count), start)
                 count += 1
 
     def _supply_fusion_bodies(self, scope: _OpenComputation) -> None:
