@@ -2,32 +2,43 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from xlabench.core import Error, Layout, Shape
+import numpy as np
+
+from xlabench.core import ElementType, Error, Layout, Shape
 from xlabench.core.shape import ShapeIndex
 from xlabench.interop.server.compiler import Port
 from xlabench.ir import Editor, Metadata, Module, ModuleEditor, Node, Sharding
-from xlabench.ir.mesh import numbers
 from xlabench.ops import Trait
 
-_ALIAS = re.compile(r"\{([\d,\s]*)\}\s*:\s*\(\s*(\d+)\s*,\s*\{([\d,\s]*)\}")
 _HOST_MEMORY_SPACE = 5
-_CALLERS = {"call": "closed_call", "fusion": "closed_call", "while": "while", "conditional": "cond"}
-"""JAX's names for them."""
 
 
 def check_has_values(module: Module) -> None:
-    """Before XLA runs it. For a compile alone, the values that XLA's parser makes up will do."""
+    """That XLA can compute its true values, before a run. For a compile alone, wrong ones will do."""
     if name := left_out_constant(module):
         raise Error(f"%{name} has no value, since its text left it out; dump with --xla_dump_large_constants=true")
+    for body in module.bodies.values():
+        for node in body.nodes:
+            if node.opcode == "bitcast" and not _is_dense_bitcast(source := body[node.operands[0]].shape, node.shape):
+                raise Error(f"%{node.name} reads {source} as {node.shape}, but XLA gets no tiles, padding or packing")
+
+
+def _is_dense_bitcast(source: Shape, target: Shape) -> bool:
+    """Whether it gives the same if each layout only orders the dimensions."""
+    types = source.element_type, target.element_type
+    if types[0].bits != types[1].bits and min(each.bits for each in types) < 8:
+        return False
+    if all(shape.layout is None or shape.layout.is_permutation for shape in (source, target)):
+        return True
+    before, after = (each.offset_map.table().transpose(each.minor_to_major[::-1]).ravel() for each in (source, target))
+    return np.array_equal(before, after)
 
 
 def left_out_constant(module: Module) -> str | None:
-    nodes = (node for body in module.bodies.values() for node in body.nodes)
-    return next((node.name for node in nodes if node.opcode == "constant" and node.attrs["value"] is None), None)
+    return next((n.name for n in module.nodes if n.opcode == "constant" and n.attrs["value"] is None), None)
 
 
 def portable_text(module: Module) -> str:
@@ -44,8 +55,9 @@ def portable_text(module: Module) -> str:
 def _make_portable(editor: Editor, node: Node, *, strip: bool) -> None:
     if node.control or (strip and node.sharding):
         node = editor.update(node.name, control=(), sharding=None if strip else node.sharding)
-    if node.opcode in _CALLERS and not node.metadata.op_name:  # XLA would take its name for a scope of all inside it.
-        node = editor.update(node.name, metadata=Metadata.of(_CALLERS[node.opcode]))
+    if node.has(Trait.CALLS | Trait.CONTROL_FLOW) and not node.metadata.op_name:
+        # XLA would take its name for a scope of all inside it. This one is JAX's own, and so is none.
+        node = editor.update(node.name, metadata=Metadata.of("closed_call"))
     if node.opcode == "fusion":
         call = editor.add("call", editor.operands(node), {"to_apply": node.attrs["calls"]}, parents=[node])
         editor.replace(node, editor.update(call.name, shape=node.shape, sharding=node.sharding))
@@ -58,14 +70,24 @@ def _make_portable(editor: Editor, node: Node, *, strip: bool) -> None:
 
 def _spelt_out(editor: Editor, bitcast: Node) -> Node:
     """A bitcast is a reshape between the two arrays as they lie in memory."""
+
+    def add(opcode: str, x: Node, shape: Shape | None = None, **attrs: tuple[int, ...]) -> Node:
+        return editor.add(opcode, [x], attrs, parents=[bitcast], shape=shape)
+
     value, shape = editor[bitcast.operands[0]], bitcast.shape
-    order, to = value.shape.minor_to_major[::-1], shape.minor_to_major[::-1]
-    physical = Shape.array(value.shape.element_type, [shape.dimensions[d] for d in to])
-    value = editor.add("transpose", [value], {"dimensions": order}, parents=[bitcast])
-    value = editor.add("reshape", [value], parents=[bitcast], shape=physical)
-    value = editor.add("transpose", [value], {"dimensions": tuple(map(to.index, range(len(to))))}, parents=[bitcast])
+    value = add("transpose", value, dimensions=value.shape.minor_to_major[::-1])
     if value.shape.element_type is not shape.element_type:
-        value = editor.add("bitcast-convert", [value], parents=[bitcast], shape=shape)
+        # XLA reads no bits as pred. Between widths, a last dimension holds the pieces.
+        old, new = (ElementType.U8 if x.element_type == "pred" else x.element_type for x in (value.shape, shape))
+        wide = [min(value.shape.size, shape.size)]
+        pieces = [*wide, max(old.bits, new.bits) // min(old.bits, new.bits)]
+        value = add("convert", value, value.shape.with_type(old))
+        value = add("reshape", value, Shape.array(old, pieces if old.bits < new.bits else wide))
+        value = add("bitcast-convert", value, Shape.array(new, pieces if new.bits < old.bits else wide))
+        value = add("convert", value, value.shape.with_type(shape.element_type))
+    order = shape.minor_to_major[::-1]
+    value = add("reshape", value, Shape.array(shape.element_type, [shape.dimensions[d] for d in order]))
+    value = add("transpose", value, dimensions=tuple(map(order.index, range(shape.rank))))
     return editor.update(value.name, shape=shape)
 
 
@@ -77,19 +99,16 @@ def ports(module: Module, donate: Iterable[int] = ()) -> tuple[list[Port], list[
         port["is_sharded"] = _is_closed(sharding) or module.is_partitioned
         if _is_incidental(module, index):
             port.pop("layout", None)
-    places = {index: number for number, index in enumerate(results)}
-    aliases = {
-        (int(number), tuple(numbers(index))): places.get(tuple(numbers(result)))
-        for result, number, index in _ALIAS.findall(dict(module.extras).get("input_output_alias", ""))
-    }
+    places: dict[ShapeIndex | None, int] = {index: number for number, index in enumerate(results)}
+    donated = module.header.donated
     parameters = []
     for number, (parameter, whole) in enumerate(zip(module.entry.parameters, signature.parameters)):
         for (index, shape), sharding in zip(whole.leaves(), _shardings(parameter.sharding, whole)):
             port = _port(shape)
             port["is_sharded"] = _is_closed(sharding) or module.is_partitioned
-            port["is_donor"] = number in donate or (number, index) in module.header.donated
-            if (result := aliases.get((number, index))) is not None:
-                port["aliases"] = result
+            port["is_donor"] = number in donate or (number, index) in donated
+            if (result := donated.get((number, index))) in places:
+                port["aliases"] = places[result]
             parameters.append(port)
     return parameters, list(results.values())
 
@@ -104,7 +123,7 @@ def _port(shape: Shape) -> Port:
 
 
 def _shardings(sharding: Sharding | None, shape: Shape) -> Iterable[Sharding | None]:
-    return sharding.leaves if sharding else [None for _ in shape.leaves()]
+    return sharding.leaves if sharding else [None] * len(shape.arrays)
 
 
 def _is_closed(sharding: Sharding | None) -> bool:
