@@ -217,33 +217,34 @@ for path in sys.argv[1:]:
     ctypes.CDLL(path)
 device = object.__new__(CupyDevice)
 device._cuda_version = cupy.cuda.driver.get_build_version() // 1000
-print(device._blas[0].__name__)
+print(device._blas[1])
 import cupyx.scipy.linalg
 """
 
 
+def stub_library(file, source):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    flags = ["-shared", "-fPIC", f"-Wl,-soname,{file.name},--default-symver", "-x", "c++", "-"]
+    subprocess.run([*compiler(), *flags, "-o", file], input=f'extern "C" {{ {source} }}', text=True, check=True)
+    return file
+
+
 def test_the_real_cupy_finds_its_cublas_when_the_process_has_another(driverless, tmp_path):
+    """Each stub's handle is its version. From 14.3, CuPy links to none: it asks for the driver, then calls the newest."""
     (extension,) = Path(pytest.importorskip("cupy_backends.cuda.libs").__file__).parent.glob("cublas.*.so")
-    names = set(re.findall(rb"\0(cublas[A-Z]\w+)@+libcublas", extension.read_bytes()))
-    source = "".join(f'extern "C" int {name.decode()}() {{ return 0; }}' for name in names)
-    files = {12: tmp_path / "nvidia/cublas/lib/libcublas.so.12", 13: tmp_path / "nvidia/cu13/lib/libcublas.so.13"}
-    for file in files.values():
-        file.parent.mkdir(parents=True)
-        flags = ["-shared", "-fPIC", f"-Wl,-soname,{file.name},--default-symver", "-x", "c++", "-"]
-        for each in (file, file.with_name(file.name.replace("cublas", "cublasLt"))):
-            subprocess.run([*compiler(), *flags, "-o", each], input=source, text=True, check=True)
-            flags[2] = flags[2].replace("cublas", "cublasLt")
-    del files[driverless._cupy.cuda.driver.get_build_version() // 1000]
-    (other,) = files.values()
+    linked = {name.decode() for name in re.findall(rb"\0(cublas[A-Z]\w+)@+libcublas", extension.read_bytes())}
+    functions = "".join(
+        f"int {name}() {{ return 0; }}" for name in {"cublasSetMathMode", *linked} - {"cublasCreate_v2"}
+    )
+    own = driverless._cupy.cuda.driver.get_build_version() // 1000
+    loaded = [stub_library(tmp_path / "libcuda.so.1", "int cuDriverGetVersion(int* v) { *v = 13000; return 0; }")]
+    for version, folder in (12, "nvidia/cublas/lib"), (13, "nvidia/cu13/lib"):
+        source = f"{functions} int cublasCreate_v2(long* handle) {{ *handle = {version}; return 0; }}"
+        files = [stub_library(tmp_path / folder / f"lib{name}.so.{version}", source) for name in ("cublas", "cublasLt")]
+        loaded += [] if version == own else files
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
-    command = [
-        sys.executable,
-        "-c",
-        _WITH_ANOTHER_CUBLAS,
-        other,
-        other.with_name(other.name.replace("cublas", "cublasLt")),
-    ]
-    assert subprocess.check_output(command, env=environment, text=True).strip().endswith("libs.cublas")
+    called = int(subprocess.check_output([sys.executable, "-c", _WITH_ANOTHER_CUBLAS, *loaded], env=environment))
+    assert called == (own if linked else 13)
 
 
 def test_a_counted_loop_becomes_one_graph(fake):
