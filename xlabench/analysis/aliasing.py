@@ -19,14 +19,14 @@ SHORT_ROW = 4
 
 
 def arrays_of(shape: Shape) -> list[Shape]:
-    return [leaf for element in shape.elements for leaf in arrays_of(element)] if shape.is_tuple else [shape]
+    return shape.arrays
 
 
 def unchanged_results(body: Body, callees: Mapping[str, list[int | None]]) -> list[int | None]:
     """For each array of a computation's result, the array of its parameters that it is, if any."""
     numbers = itertools.count()
     origins = {parameter.name: nest(parameter.shape, numbers) for parameter in body.parameters}
-    types = [leaf.element_type for parameter in body.parameters for leaf in arrays_of(parameter.shape)]
+    types = [leaf.element_type for parameter in body.parameters for leaf in parameter.shape.arrays]
 
     def through(callee: str, *operands: object) -> list[int | None]:
         given = leaves(operands)
@@ -35,7 +35,7 @@ def unchanged_results(body: Body, callees: Mapping[str, list[int | None]]) -> li
     for node in body.nodes:
         if node.name in origins:
             continue
-        operands, shapes = [origins[name] for name in node.operands], arrays_of(node.shape)
+        operands, shapes = [origins[name] for name in node.operands], node.shape.arrays
         found: list[int | None] = [None] * len(shapes)
         if node.has(Trait.STRUCTURAL):
             found = leaves(OPS[node.opcode].forwarded(node.attrs, operands))
@@ -56,7 +56,7 @@ def unchanged_results(body: Body, callees: Mapping[str, list[int | None]]) -> li
 def overwritable_parameters(kernel: Body) -> frozenset[int]:
     """The parameters that a kernel reads only at the place that it is about to write, or to reduce that row."""
     root = kernel[kernel.root]
-    first, *others = arrays_of(root.shape) or [root.shape]
+    first, *others = root.shape.arrays or [root.shape]
     if not all(_lie_alike(first, other) for other in others) or any(p.shape.is_tuple for p in kernel.parameters):
         return frozenset()
     local = _read_elementwise(kernel, root if root.opcode == "tuple" else None, _row_reductions(kernel, first))
@@ -75,7 +75,7 @@ def updated_parameters(kernel: Body) -> tuple[int, ...]:
     if not count or any(parameter.shape.is_tuple for parameter in kernel.parameters):
         return ()
     targets = [kernel[name] for name in root.operands[:count]]
-    for target, output in zip(targets, arrays_of(root.shape)):
+    for target, output in zip(targets, root.shape.arrays):
         if target.opcode != "parameter" or root.operands.count(target.name) > 1:
             return ()
         if target.shape.element_type is not output.element_type or not _lie_alike(target.shape, output):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
+from xlabench.analysis.aliasing import update_count
 from xlabench.ir import Instruction
 from xlabench.ir.module import fusion_around
 from xlabench.ops import Trait
@@ -148,9 +149,7 @@ def _is_copy(instruction: Instruction) -> bool:
 def _inner(instruction: Instruction) -> Instruction:
     """What a fusion or a call ends in."""
     while instruction.node.has(Trait.CALLS):
-        instruction = instruction.called_computations[0].root
-        while instruction.opcode in ("bitcast", "get-tuple-element", "tuple") and instruction.operands:
-            instruction = instruction.operands[0]
+        instruction = instruction.called_computations[0].root.through("bitcast", "get-tuple-element", "tuple")
     return instruction
 
 
@@ -159,12 +158,10 @@ def _updated(instruction: Instruction) -> list[Instruction]:
     inner = _inner(instruction)
     if inner.opcode == "while":
         return list(instruction.operands)
-    if not (op := inner.node.op) or not op.has(Trait.UPDATES):
-        return []
-    targets = [target for target, _ in op.updates(inner.operands)]
+    targets = list(inner.operands[: update_count(inner.node)])
     if inner == instruction:
         return targets
-    origins = (nearest([each], lambda x: x.operands if x.opcode == "bitcast" else ())[-1] for each in targets)
+    origins = (each.through("bitcast") for each in targets)
     return [instruction.operands[each.node.attrs["number"]] for each in origins if each.opcode == "parameter"]
 
 

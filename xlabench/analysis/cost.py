@@ -100,10 +100,9 @@ def cost(subject: Module | Instruction) -> Cost:
 
 
 def check_bounded(module: Module) -> None:
-    for body in module.bodies.values():
-        for node in body.nodes:
-            if node.shape.dynamic and node.shape.is_unbounded:
-                raise Error(f"cannot count bytes: %{node.name} is {node.shape}, with a dimension of unknown size")
+    for node in module.nodes:
+        if node.shape.dynamic and node.shape.is_unbounded:
+            raise Error(f"cannot count bytes: %{node.name} is {node.shape}, with a dimension of unknown size")
 
 
 def _sum(works: list[Work]) -> Work:
@@ -136,7 +135,7 @@ def fusion_bytes(body: Body) -> int:
 
 def _traffic(node: Node, body: Body) -> tuple[list[int], int]:
     """The bytes that it reads of each operand, and those that it writes. Updates are counted as done in place."""
-    sizes = [body[name].shape.byte_size for name in node.operands]
+    sizes = [shape.byte_size for shape in body.operand_shapes(node)]
     if node.has(Trait.READS_PART):
         sizes[0] = node.shape.byte_size
     elif node.op and (changed := [min(pair) for pair in node.op.updates(sizes)]):

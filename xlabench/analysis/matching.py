@@ -138,7 +138,9 @@ class Matching:
             lambda side, at, node: (side.unfused[at], _traced_as(node) or node.opcode),
         )
         for key in keys:
-            sides = ((self._old, old), (self._new, new)) if old and new else ((self._old, {}), (self._new, {}))
+            if not (old and new):
+                return
+            sides = ((self._old, old), (self._new, new))
             left, right = ([(key(side, at, node), at) for at, node in nodes.items()] for side, nodes in sides)
             for source, target in _ordered_pairs(left, right):
                 if self.bodies.get(source[0]) != target[0]:

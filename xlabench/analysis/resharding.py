@@ -81,12 +81,9 @@ class CauseWriter:
 
     def __init__(self, stated: Module) -> None:
         self._arguments = {each.label for each in stated.entry.parameters if each.sharding}
-        instructions = (each for part in stated.computations for each in part.instructions)
-        constraints = [
-            each for each in instructions if each.opcode == "custom-call" and each.operands and each.sharding
-        ]
+        calls = (each for each in stated.instructions if each.opcode == "custom-call" and each.operands)
         self._constraints = {
-            _identity(x): each for each in constraints for x in (each.operands[0], each) if not x.argument
+            _identity(x): each for each in calls if each.sharding for x in (each.operands[0], each) if not x.argument
         }
         self._setter = cache(self._find_setter)
 
@@ -134,13 +131,8 @@ class CauseWriter:
 
         if axis not in _splits(value):
             return self._stated_by(value)
-        found = (
-            self._stated_by(each)
-            for step in (upstream, around)
-            for each in nearest([value], step)
-            if axis in _splits(each)
-        )
-        return next(filter(None, found), None)
+        reached = (each for step in (upstream, around) for each in nearest([value], step) if axis in _splits(each))
+        return next(filter(None, map(self._stated_by, reached)), None)
 
     def _stated_by(self, value: Instruction) -> Instruction | None:
         if value.argument:

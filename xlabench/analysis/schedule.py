@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xlabench.analysis.aliasing import arrays_of, update_count, updated_parameters
+from xlabench.analysis.aliasing import update_count, updated_parameters
 from xlabench.core.nesting import leaves, nest
 from xlabench.ir import Body, Module, Node
 from xlabench.ir.graph import post_order
@@ -55,7 +55,7 @@ class Scheduling:
         else:
             is_state = node.opcode == "parameter" and body.name != module.entry_name
             is_free = node.has(Trait.GIVEN) and not is_state
-            self._sizes += [0 if is_free else shape.byte_size for shape in arrays_of(node.shape)]
+            self._sizes += [0 if is_free else shape.byte_size for shape in node.shape.arrays]
             result, read = nest(node.shape, itertools.count(first)), leaves(tuple(operands))
         self._makes.append(list(range(first, len(self._sizes))))
         self._reads.append(list(dict.fromkeys(read)))

@@ -21,8 +21,8 @@ def expected_trip_count(loop: Node, caller: Body, bodies: Mapping[str, Body]) ->
 def trip_count(loop: Node, caller: Body, bodies: Mapping[str, Body]) -> int | None:
     """The iterations of a `while` that steps an integer by a constant from one constant to another, else None."""
     condition, body = bodies[loop.attrs["condition"]], bodies[loop.attrs["body"]]
-    state = _Resolver(caller, bodies).resolve(loop.operands[0])
-    test, operands = _Resolver(condition, bodies).operation(condition.root)
+    state = caller.through(loop.operands[0], "copy")
+    test, operands = _operation(condition, condition.root, bodies)
     direction = test.attrs.get("direction")
     if state.opcode != "tuple" or test.opcode != "compare" or direction not in _MIRRORED:
         return None
@@ -31,12 +31,12 @@ def trip_count(loop: Node, caller: Body, bodies: Mapping[str, Body]) -> int | No
     index, root = _state_index(operands[0], condition), body[body.root]
     if index is None or root.opcode != "tuple":
         return None
-    update, terms = _Resolver(body, bodies).operation(root.operands[index])
+    update, terms = _operation(body, root.operands[index], bodies)
     if update.opcode == "add" and terms[0].opcode == "constant":
         terms = terms[::-1]
     if update.opcode not in ("add", "subtract") or _state_index(terms[0], body) != index:
         return None
-    start, stop, step = map(_integer, (_Resolver(caller, bodies).resolve(state.operands[index]), operands[1], terms[1]))
+    start, stop, step = map(_integer, (caller.through(state.operands[index], "copy"), operands[1], terms[1]))
     if start is None or stop is None or step is None:
         return None
     step, sign = step if update.opcode == "add" else -step, 1 if direction[0] == "L" else -1
@@ -47,28 +47,17 @@ def trip_count(loop: Node, caller: Body, bodies: Mapping[str, Body]) -> int | No
     return count if low <= start + count * step <= high else None
 
 
-class _Resolver:
-    """Reads a computation through its copies and its fusions of one operation."""
-
-    def __init__(self, body: Body, bodies: Mapping[str, Body]) -> None:
-        self.body, self.bodies = body, bodies
-
-    def resolve(self, name: str) -> Node:
-        node = self.body[name]
-        while node.opcode == "copy":
-            node = self.body[node.operands[0]]
-        return node
-
-    def operation(self, name: str) -> tuple[Node, list[Node]]:
-        node = self.resolve(name)
-        operands = [self.resolve(operand) for operand in node.operands]
-        if node.opcode != "fusion":
-            return node, operands
-        inner = self.bodies[node.attrs["calls"]]
-        inside = [inner[operand] for operand in inner[inner.root].operands]
-        if any(not each.has(Trait.GIVEN) for each in inside):
-            return node, operands
-        return inner[inner.root], [operands[n.attrs["number"]] if n.opcode == "parameter" else n for n in inside]
+def _operation(body: Body, name: str, bodies: Mapping[str, Body]) -> tuple[Node, list[Node]]:
+    """An instruction and its operands, seen through copies and through a fusion of one operation."""
+    node = body.through(name, "copy")
+    operands = [body.through(operand, "copy") for operand in node.operands]
+    if node.opcode != "fusion":
+        return node, operands
+    inner = bodies[node.attrs["calls"]]
+    inside = [inner[operand] for operand in inner[inner.root].operands]
+    if any(not each.has(Trait.GIVEN) for each in inside):
+        return node, operands
+    return inner[inner.root], [operands[n.attrs["number"]] if n.opcode == "parameter" else n for n in inside]
 
 
 def _state_index(node: Node, body: Body) -> int | None:

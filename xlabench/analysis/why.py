@@ -64,9 +64,8 @@ class Why(Displayable):
         lines = [repr(self.instruction)]
         for step in self.steps:
             is_explained = step.rule == CONFLICT and self.chains
-            lines.append(
-                f"  {step.pass_name}: two chains of constraints met" if is_explained else f"  {_describe(step)}"
-            )
+            text = f"{step.pass_name}: two chains of constraints met" if is_explained else _describe(step)
+            lines.append(f"  {text}")
         for label, chain in zip(("it has", "it needs"), self.chains):
             lines += [f"    {label}: {chain[0]}", *(f"      so {link}" for link in chain[1:])]
         if self.reason:
@@ -121,16 +120,12 @@ def _why_in_xla(instruction: Instruction) -> Why:
 def _heir(module: Module, name: str | Instruction) -> Instruction:
     """What an instruction of the loaded or built module became."""
     path = name.path if isinstance(name, Instruction) else str(name).replace("%", "")
-    heirs = [
-        each
-        for computation in module.computations
-        for each in computation.instructions
-        if each.node.origin and any(path in (old, old.rpartition("/")[2]) for old in each.node.origin.originals)
-    ]
     if isinstance(name, Instruction) and module in LINEAGES:  # Of XLA's, only the metadata tells.
-        everything = (each for computation in module.computations for each in computation.instructions)
-        heirs = [each for each in everything if _traced(each) == _traced(name) and each.opcode != "fusion"]
+        heirs = [each for each in module.instructions if _traced(each) == _traced(name) and each.opcode != "fusion"]
         heirs = [each for each in heirs if each.opcode == name.opcode] or heirs
+    else:
+        made = ((each, each.node.origin.originals) for each in module.instructions if each.node.origin)
+        heirs = [each for each, originals in made if any(path in (old, old.rpartition("/")[2]) for old in originals)]
     # Fusion moves an instruction into another computation under its own name.
     heirs = [each for each in heirs if each.name == path.rpartition("/")[2]] or heirs
     if len(heirs) > 1:

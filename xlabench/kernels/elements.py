@@ -94,7 +94,7 @@ class Elements:
     def combiner(self, callee: str) -> Combiner:
         """A reducer. Sums, minima and maxima of narrow floats are kept in f32."""
         body = self.bodies[callee]
-        types = [leaf.element_type for _, leaf in body.program_shape.result.leaves()]
+        types = [leaf.element_type for leaf in body.program_shape.result.arrays]
         opcode, wide = body.binary_op, scalar.working_type(types[:1])
         if opcode and scalar.identity(self.graph, opcode, wide) and (wide is types[0] or opcode != "multiply"):
             return self.binary_combiner(opcode, wide)

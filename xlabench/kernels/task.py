@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from xlabench.core import Shape
+from xlabench.core import ProgramShape, Shape
 from xlabench.ir import Body, Node
 from xlabench.ir.graph import post_order
 from xlabench.kernels.expr import part_types
@@ -38,13 +38,10 @@ class Task:
     @staticmethod
     def of(node: Node, body: Body, bodies: Mapping[str, Body]) -> Task:
         """The task of an instruction, with one parameter for each operand."""
-        operands = [body[name].shape for name in node.operands]
+        operands = body.operand_shapes(node)
         inner = bodies[node.attrs["calls"]] if node.opcode == "fusion" else None
-        if inner is None or (inner.program_shape.parameters, inner.program_shape.result) != (
-            tuple(operands),
-            node.shape,
-        ):
-            parameters = [Node(f"p{i}", "parameter", shape, attrs={"number": i}) for i, shape in enumerate(operands)]
+        if inner is None or inner.program_shape != ProgramShape(operands, node.shape):
+            parameters = [Node.parameter(f"p{i}", shape, i) for i, shape in enumerate(operands)]
             root = node._replace(name=f"{node.opcode}.root", operands=tuple(p.name for p in parameters), control=())
             inner = Body(node.name, (*parameters, root), root.name)
         callees = {name: bodies[name] for name in post_order(inner.callees, lambda name: bodies[name].callees)}
@@ -66,11 +63,11 @@ class Task:
 
     @property
     def inputs(self) -> list[Shape]:
-        return [leaf for parameter in self.body.parameters for _, leaf in parameter.shape.leaves()]
+        return [leaf for parameter in self.body.parameters for leaf in parameter.shape.arrays]
 
     @property
     def outputs(self) -> list[Shape]:
-        return [leaf for _, leaf in self.root.shape.leaves()]
+        return self.root.shape.arrays
 
 
 _shape_text = functools.lru_cache(maxsize=4096)(repr)

@@ -86,7 +86,7 @@ def flatten(body: Body, bodies: Mapping[str, Body], arguments: Sequence[Nested])
             results: list[Tensor] = []
             arrays = leaves(tuple(operands))
             opcode = SPECIAL_FUNCTIONS.get(node.attrs.get("custom_call_target", ""), node.opcode)
-            results += [Tensor(leaf, opcode, arrays, node.attrs, results) for _, leaf in node.shape.leaves()]
+            results += [Tensor(leaf, opcode, arrays, node.attrs, results) for leaf in node.shape.arrays]
             value = nest(node.shape, iter(results))
         values[node.name] = _as_declared(value, node.shape)
     return values[body.root]

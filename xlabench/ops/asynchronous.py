@@ -7,7 +7,7 @@ from xlabench.core import EvaluationError, Shape, ShapeError, Value
 from xlabench.ops.attributes import CALLEE, Attribute
 from xlabench.ops.checks import listed, one_or_tuple
 from xlabench.ops.numeric import pack, zeros
-from xlabench.ops.record import ASYNC_FORMS, OPS, Op, Site, register
+from xlabench.ops.record import ALL_FORMS, OPS, Op, Site, register
 from xlabench.ops.traits import Trait
 
 # A start must keep its one done, so no pass may merge or drop either.
@@ -159,6 +159,6 @@ _register(
 
 for _name, _inner in OPS.items():
     if _inner.arity != 0 and f"{_name}-done" not in OPS and not _inner.has(Trait.ASYNCHRONOUS | Trait.CONTINUES):
-        ASYNC_FORMS[f"{_name}-start"] = _starter(f"{_name}-start", _inner, always_tuple=True, context=(_S32,))
-        ASYNC_FORMS[f"{_name}-update"] = replace(OPS["async-update"], opcode=f"{_name}-update")
-        ASYNC_FORMS[f"{_name}-done"] = replace(OPS["async-done"], opcode=f"{_name}-done")
+        ALL_FORMS[f"{_name}-start"] = _starter(f"{_name}-start", _inner, always_tuple=True, context=(_S32,))
+        ALL_FORMS[f"{_name}-update"] = replace(OPS["async-update"], opcode=f"{_name}-update")
+        ALL_FORMS[f"{_name}-done"] = replace(OPS["async-done"], opcode=f"{_name}-done")

@@ -57,7 +57,8 @@ def convert(x: Array, to: ElementType) -> Array:
         x = np.where(x <= float(low), low, np.where(x >= float(high), high, inside))
     elif to.is_float and to.bits < 32 and x.itemsize >= 4 and x.dtype != np.float32:
         x = _round_to_odd(x.astype(np.float64, copy=False))
-    if to == "f8e8m0fnu" and x.dtype.kind == "f":  # ml_dtypes 0.6 rounds all that is above the least value up.
+    if to is ElementType.F8E8M0FNU and x.dtype.kind == "f":
+        # ml_dtypes 0.6 rounds up all that is above the least value.
         x = np.where((x > 2.0**-127) & (x < 1.5 * 2.0**-127), x.dtype.type(2.0**-127), x)
     return x.astype(to.dtype)
 

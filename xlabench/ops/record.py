@@ -207,17 +207,14 @@ class Op:
 
 
 OPS: dict[str, Op] = {}
-ASYNC_FORMS: dict[str, Op] = {}
-"""Spellings such as `negate-start`, which stand for `async-start` around one op."""
+ALL_FORMS: dict[str, Op] = {}
+"""`OPS`, and spellings such as `negate-start`, which stand for `async-start` around one op."""
+find_op: Callable[[str], Op | None] = ALL_FORMS.get
+"""The record of an opcode, or None for one that is only kept as text."""
 
 
 def register(record: Op) -> None:
-    OPS[record.opcode] = record
-
-
-def find_op(opcode: str) -> Op | None:
-    """The record of an opcode, or None for one that is only kept as text."""
-    return OPS.get(opcode) or ASYNC_FORMS.get(opcode)
+    OPS[record.opcode] = ALL_FORMS[record.opcode] = record
 
 
 def opcodes_with(traits: Trait, *, without: Trait = Trait.NONE) -> tuple[str, ...]:
@@ -233,7 +230,7 @@ def known_op(opcode: str) -> Op:
 
 def opcode_hint(opcode: str) -> str:
     """A suggestion to append to a message, or nothing where no opcode is close."""
-    intended = intended_opcode(opcode, [*OPS, *ASYNC_FORMS])
+    intended = intended_opcode(opcode, ALL_FORMS)
     return f"; did you mean {intended!r}?" if intended else ""
 
 

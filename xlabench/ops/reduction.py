@@ -99,7 +99,7 @@ def _reduce_window_flops(site: Site) -> int:
     """A cumulative window takes one step from its neighbour's value, however long it is."""
     pairs = zip(site["window"], site.operands[0].dimensions)
     taps = math.prod(int(dim.size) for dim, size in pairs if not cumulative_direction(dim, size))
-    return taps * sum(leaf.size for _, leaf in site.shape.leaves())
+    return taps * sum(leaf.size for leaf in site.shape.arrays)
 
 
 def _skipping_padding(combine: Combine) -> Combine:

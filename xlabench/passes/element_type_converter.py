@@ -6,6 +6,8 @@ from xlabench.ops import Trait
 from xlabench.passes.base import Pass
 from xlabench.passes.retyping import Retyper, swapped, types_in
 
+_KEEPS_TYPES = Trait.FIXED_TYPES | Trait.FORWARDS | Trait.TRANSFERS | Trait.ASYNCHRONOUS
+
 
 @dataclass(frozen=True)
 class ElementTypeConverter(Pass):
@@ -38,11 +40,7 @@ class ElementTypeConverter(Pass):
         given = [operand.shape.element_type for operand in editor.operands(node)]
         if node.opcode == "bitcast":
             return given[0] is old is node.shape.element_type
-        if (
-            node.op is None
-            or node.callees
-            or node.has(Trait.FIXED_TYPES | Trait.FORWARDS | Trait.TRANSFERS | Trait.ASYNCHRONOUS)
-        ):
+        if node.op is None or node.callees or node.has(_KEEPS_TYPES):
             return False
         if given and old not in given and node.shape.element_type is old:
             raise Error(

@@ -28,7 +28,7 @@ class WhileLoop:
         states = (editor[node.operands[0]], root, *body.parameters, *condition.parameters)
         if root.opcode != "tuple" or not all(state.shape.compatible(node.shape) for state in states):
             return None
-        if any(leaf.dynamic for _, leaf in node.shape.leaves()):
+        if any(leaf.dynamic for leaf in node.shape.arrays):
             return None
         if not all(body[name].shape.compatible(shape) for name, shape in zip(root.operands, node.shape.elements)):
             return None
@@ -72,7 +72,7 @@ class WhileLoop:
         if known := self.known_initial(index):
             return known
         state = self.editor[self.node.operands[0]]
-        return self.editor.add("get-tuple-element", [state], {"index": index}, parents=[self.node])
+        return self.editor.element(state, index, self.node)
 
     def restate(self, kept: Sequence[int], added: Mapping[str, Node] = {}) -> None:
         """Keep some elements of the state, and carry values from outside in the place of some of the body's.
@@ -97,7 +97,7 @@ class WhileLoop:
         def final(i: int, parent: Node) -> Node:
             if i in invariants:
                 return initial[i]
-            return editor.add("get-tuple-element", [loop], {"index": place[i]}, parents=[parent])
+            return editor.element(loop, place[i], parent)
 
         if whole or editor.root == self.name:
             editor.redirect(list(whole), old, editor.add("tuple", [final(i, old) for i in range(count)], parents=[old]))
@@ -145,7 +145,7 @@ def _restated(state: Node, place: Mapping[int, int], extra: Sequence[Node]) -> d
     elements, sharding = state.shape.elements, state.sharding
     if sharding and sharding.elements:
         of_arrays = iter(sharding.elements)
-        by_element = [list(itertools.islice(of_arrays, len(list(element.leaves())))) for element in elements]
+        by_element = [list(itertools.islice(of_arrays, len(element.arrays))) for element in elements]
         parts = [each.text for i in place for each in by_element[i]]
         parts += [value.sharding.text if value.sharding else "{unknown}" for value in extra]
         fits = all(by_element) and parts and all(value.shape.is_array for value in extra)
@@ -163,10 +163,7 @@ def _restate_inside(
     readers = list(editor.users(state.name))
     state = editor.update(state.name, **_restated(state, place, extra))
     if replaced is not None:
-        carried = [
-            editor.add("get-tuple-element", [state], {"index": i}, parents=[editor[name]])
-            for i, name in enumerate(replaced, len(place))
-        ]
+        carried = [editor.element(state, i, editor[name]) for i, name in enumerate(replaced, len(place))]
         root = editor[editor.root]
         operands = (*(root.operands[i] for i in place), *(value.name for value in carried))
         editor.update(root.name, operands=operands, **_restated(root, place, extra))

@@ -42,8 +42,8 @@ class LowerPrecision(Pass):
             body = module.bodies[name]
             wide = _upcast_by_jax(module, body) if cast else ()
             for node in body.nodes:
-                shapes = (node.shape, *(body[operand].shape for operand in node.operands))
-                if _computes(node) and node.name not in wide and _F32 in types_in(*shapes):
+                is_f32 = _F32 in types_in(node.shape, *body.operand_shapes(node))
+                if is_f32 and _computes(node) and node.name not in wide:
                     found.append(Instruction(module, body, node))
         return found
 
@@ -79,9 +79,7 @@ def _upcast_by_jax(module: Module, body: Body) -> set[str]:
         if is_flax or "jit(_var)" in metadata.op_name or "jit(_std)" in metadata.op_name:
             wide.add(node.name)
         elif node.opcode == "divide":
-            total = body[node.operands[0]]
-            while total.opcode in _CARRIERS:
-                total = body[total.operands[0]]
+            total = body.through(node.operands[0], *_CARRIERS)
             # One call made both, so it is `mean` and not a sum that the user divides.
             if total.metadata.op_name.endswith("reduce_sum") and total.metadata.frame == node.metadata.frame:
                 wide |= {total.name, node.name}

@@ -82,10 +82,7 @@ def _recompute(editor: Editor, scope: str, forward: Collection[str], backward: C
         return
     first, note = editor[users[0]], f"recomputes {scope} for the backward pass"
     barrier = editor.add("opt-barrier", [editor.add("tuple", held, parents=[first])], parents=[first], note=note)
-    names = {
-        node.name: editor.add("get-tuple-element", [barrier], {"index": index}, parents=[first], shape=node.shape).name
-        for index, node in enumerate(held)
-    }
+    names = {node.name: editor.element(barrier, index, first).name for index, node in enumerate(held)}
     for node in map(editor.__getitem__, copied):
         moved = node._replace(operands=tuple(names.get(name, name) for name in node.operands), metadata=_again(node))
         names[node.name] = editor.update(editor.adopt(moved, at=first).name, note=note).name

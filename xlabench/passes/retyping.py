@@ -13,7 +13,7 @@ def swapped(shape: Shape, old: ElementType, new: ElementType) -> Shape:
 
 
 def types_in(*shapes: Shape) -> set[ElementType]:
-    return {leaf.element_type for shape in shapes for _, leaf in shape.leaves()}
+    return {leaf.element_type for shape in shapes for leaf in shape.arrays}
 
 
 def converted(editor: Editor, value: Node, shape: Shape, *, parent: Node) -> Node:
@@ -22,9 +22,7 @@ def converted(editor: Editor, value: Node, shape: Shape, *, parent: Node) -> Nod
         return value
     if not shape.is_tuple:
         return editor.add("convert", [value], parents=[parent], shape=value.shape.with_type(shape.element_type))
-    parts = [
-        editor.add("get-tuple-element", [value], {"index": i}, parents=[parent]) for i in range(len(shape.elements))
-    ]
+    parts = [editor.element(value, i, parent) for i in range(len(shape.elements))]
     parts = [converted(editor, part, element, parent=parent) for part, element in zip(parts, shape.elements)]
     return editor.add("tuple", parts, parents=[parent])
 
@@ -32,7 +30,7 @@ def converted(editor: Editor, value: Node, shape: Shape, *, parent: Node) -> Nod
 def binary_body(name: str, opcode: str, element_type: ElementType) -> Body:
     """A reducer that applies one op to two scalars."""
     scalar = Shape.array(element_type)
-    left, right = (Node(each, "parameter", scalar, attrs={"number": i}) for i, each in enumerate(("left", "right")))
+    left, right = (Node.parameter(each, scalar, i) for i, each in enumerate(("left", "right")))
     return Body(name, (left, right, Node(opcode, opcode, scalar, ("left", "right"))), opcode)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
-from xlabench.analysis.aliasing import arrays_of, overwritable_parameters, updated_parameters
+from xlabench.analysis.aliasing import overwritable_parameters, updated_parameters
 from xlabench.core import Layout, Shape
 from xlabench.ir import Body, Module, Node
 from xlabench.kernels.task import Task
@@ -72,12 +72,12 @@ class Tasks:
         return self._choose(seen[node.name], seen, self._bodies)
 
     def of_helper(self, node: Node, shapes: Sequence[Shape]) -> Choice:
-        operands = [Node(node.operands[n], "parameter", shape, attrs={"number": n}) for n, shape in enumerate(shapes)]
+        operands = [Node.parameter(node.operands[n], shape, n) for n, shape in enumerate(shapes)]
         return self._choose(node, Body(node.name, (*operands, node), node.name), {})
 
     def _choose(self, node: Node, body: Body, bodies: Mapping[str, Body]) -> Choice:
         # A model repeats its layers, and this is much quicker to find than a task's digest.
-        form = node.opcode, node.shape, repr(node.attrs), *[body[name].shape for name in node.operands]
+        form = node.opcode, node.shape, repr(node.attrs), body.operand_shapes(node)
         if (choice := self._by_form.get(form)) is None:
             task = Task.of(node, body, bodies)
             if task.key not in self._by_key:
@@ -86,7 +86,7 @@ class Tasks:
         return choice
 
     def _ask(self, task: Task) -> Choice:
-        if not all(shape.is_array for shape in (*task.inputs, *arrays_of(task.root.shape))):
+        if not all(shape.is_array for shape in (*task.inputs, *task.root.shape.arrays)):
             return Choice()
         if updated := updated_parameters(task.body):
             task = replace(task, key=f"{task.key}u", in_place=True)

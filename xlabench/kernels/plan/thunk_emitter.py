@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xlabench.analysis import aliasing
-from xlabench.analysis.aliasing import arrays_of
 from xlabench.analysis.schedule import control_flow_callees
 from xlabench.analysis.trip_count import trip_count
 from xlabench.core import Array, ElementType, Shape
@@ -48,7 +47,7 @@ class ThunkEmitter:
         self.donated = {view.buffer for number in donate for view in leaves(given[number])}
         root, shape = module.entry.root, module.signature.result
         values = leaves(self._fit(self._inline(module.entry_name, given), shape, root))
-        self.results = [self._array(v.buffer.instruction, leaf, "result") for v, leaf in zip(values, arrays_of(shape))]
+        self.results = [self._array(v.buffer.instruction, leaf, "result") for v, leaf in zip(values, shape.arrays)]
         for value, result in zip(values, self.results):
             self._copy(value.buffer.instruction, value, result)
 
@@ -84,13 +83,12 @@ class ThunkEmitter:
                 return View(operands[0].buffer, dense(node.shape))
             case "concatenate" if len(operands) > aliasing.WIDE_CONCATENATE and node.shape.size:
                 return self._concatenate(instruction, leaves(tuple(operands)))
-        if not any(leaf.size for leaf in arrays_of(node.shape)) and not self.module.has_side_effect(node):
+        if not any(leaf.size for leaf in node.shape.arrays) and not self.module.has_side_effect(node):
             return self._new(instruction, node.shape)
         choice = self._tasks.of_instruction(node, instruction.body)
         if choice.task is None and node.opcode == "fusion":
             return self._inline(node.attrs["calls"], operands)
-        shapes = tuple([instruction.body[name].shape for name in node.operands])
-        return self._launch(instruction, node, shapes, choice, leaves(tuple(operands)))
+        return self._launch(instruction, node, instruction.body.operand_shapes(node), choice, leaves(tuple(operands)))
 
     def _launch(
         self, instruction: Instruction, node: Node, shapes: tuple[Shape, ...], choice: Choice, inputs: list[View]
@@ -110,7 +108,7 @@ class ThunkEmitter:
         node = instruction.node
         state = leaves(self._fit(initial, node.shape, instruction))
         changed = [i for i, origin in enumerate(self._unchanged_results(node.attrs["body"])) if origin != i]
-        shapes = arrays_of(node.shape)
+        shapes = node.shape.arrays
         for i in changed:
             state[i] = self._copy(instruction, state[i], self._array(instruction, shapes[i]))
         whole = nest(node.shape, iter(state))
@@ -135,7 +133,7 @@ class ThunkEmitter:
         return whole
 
     def _conditional(self, instruction: Instruction, selector: View, operands: list[Views]) -> Views:
-        names, shapes = branches(instruction.node.attrs), arrays_of(instruction.shape)
+        names, shapes = branches(instruction.node.attrs), instruction.shape.arrays
         given = [leaves(operand) for operand in operands]
         kept = [[None if n is None else g[n] for n in self._unchanged_results(name)] for name, g in zip(names, given)]
         common = [views[0] if len(set(views)) == 1 else None for views in zip(*kept)]
@@ -151,7 +149,7 @@ class ThunkEmitter:
 
     def _explicit_copy(self, instruction: Instruction, operand: Views) -> Views:
         copies = []
-        for source, shape in zip(leaves(operand), arrays_of(instruction.shape)):
+        for source, shape in zip(leaves(operand), instruction.shape.arrays):
             target = self._fit_array(source, shape, instruction)
             if target.buffer is source.buffer:
                 target = self._array(instruction, shape)

@@ -9,7 +9,7 @@ from xlabench.ir import Editor, Node
 
 def can_call(editor: Editor, node: Node) -> bool:
     """Whether cuDNN takes an instruction's arrays: real numbers, in sizes that are known and not zero."""
-    shapes = [shape for each in (node, *editor.operands(node)) for _, shape in each.shape.leaves()]
+    shapes = [shape for each in (node, *editor.operands(node)) for shape in each.shape.arrays]
     return all(s.size and not s.dynamic and (s.element_type.is_float or s.element_type.is_integer) for s in shapes)
 
 
@@ -19,7 +19,3 @@ def add_call(editor: Editor, node: Node, target: str, operands: Sequence[Node], 
     call = editor.add("custom-call", operands, attrs, parents=[node], shape=shape, name=f"cudnn-{node.name}")
     kept = tuple(pair for pair in node.extras if pair[0] in ("operand_precision", "frontend_attributes"))
     return editor.update(call.name, control=node.control, extras=kept)
-
-
-def element(editor: Editor, call: Node, index: int) -> Node:
-    return editor.add("get-tuple-element", [call], {"index": index}, parents=[call])

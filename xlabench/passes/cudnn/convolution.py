@@ -11,7 +11,7 @@ from xlabench.ops.custom import cudnn
 from xlabench.ops.movement import padded_size
 from xlabench.ops.windows import window_padding, window_span
 from xlabench.passes.base import Pass
-from xlabench.passes.cudnn.calls import add_call, can_call, element
+from xlabench.passes.cudnn.calls import add_call, can_call
 from xlabench.passes.layout.renaming import take_name
 
 _SCRATCH = Shape.array("u8", [0])
@@ -30,7 +30,7 @@ class CudnnConvolutionRewriter(Pass):
             for node in editor:
                 if node.opcode == "convolution" and can_call(editor, node):
                     call = rewriter.backward_input(node) or rewriter.backward_filter(node) or rewriter.forward(node)
-                    take_name(editor, node, element(editor, call, 0))
+                    take_name(editor, node, editor.element(call, 0, call))
 
 
 class _Rewriter:

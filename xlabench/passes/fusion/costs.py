@@ -45,7 +45,7 @@ def obstacle(editor: Editor, node: Node, extra: Trait = Trait.NONE) -> str | Non
         return "it has too many operands for one kernel"
     if editor.is_fixed(node):
         return "its layout is pinned" if node.pinned else "it has a side effect, a control edge or a dynamic size"
-    shapes = [leaf for _, leaf in node.shape.leaves()] + [operand.shape for operand in editor.operands(node)]
+    shapes = node.shape.arrays + [operand.shape for operand in editor.operands(node)]
     if not all(map(_is_plain, shapes)):
         return "it has an empty array, a token or a layout that is not dense"
     return None

@@ -26,9 +26,7 @@ class Fusion(FusionOptions, Pass):
     def run(self, edit: ModuleEditor) -> None:
         module = edit.module
         scheduled = {body.name for body in sequential_bodies(module)}
-        scalar = {
-            c for b in module.bodies.values() for n in b.nodes if not n.has(Trait.CONTROL_FLOW) for c in n.callees
-        }
+        scalar = {callee for node in module.nodes if not node.has(Trait.CONTROL_FLOW) for callee in node.callees}
         for name in module.reachable:
             if name in scheduled and name not in scalar:
                 _rewrite(self.plan(edit.edit(name)))
@@ -65,7 +63,7 @@ def _fuse(editor: Editor, group: Group, grouping: Grouping, current: dict[str, N
     inputs = [name for name in inputs if name in read_whole or name not in group.members]
     namer = Namer(group.members)
     inside = {name: namer.fresh(name) for name in inputs}
-    nodes = [Node(inside[name], "parameter", editor[name].shape, attrs={"number": n}) for n, name in enumerate(inputs)]
+    nodes = [Node.parameter(inside[name], editor[name].shape, n) for n, name in enumerate(inputs)]
     for node in members:
         moved = node._replace(origin=editor.origin(node))
         is_product, operands = node.has(Trait.CONTRACTION), tuple(inside.get(name, name) for name in node.operands)
@@ -91,10 +89,7 @@ def _fuse(editor: Editor, group: Group, grouping: Grouping, current: dict[str, N
     )
     if len(outputs) == 1:
         return {root: fusion}
-    return {
-        node.name: editor.add("get-tuple-element", [fusion], {"index": n}, parents=[node])
-        for n, node in enumerate(outputs)
-    }
+    return {node.name: editor.element(fusion, n, node) for n, node in enumerate(outputs)}
 
 
 def _kind(group: Group) -> tuple[str, str]:

@@ -52,7 +52,7 @@ class Group:
 
     @functools.cached_property
     def order(self) -> tuple[Label, ...]:
-        return self.access.in_memory_order(next(self.root.shape.leaves())[1])
+        return self.access.in_memory_order(self.root.shape.arrays[0])
 
     def is_outer(self, access: Access) -> bool:
         """Whether only outer loops index it, so that each element is computed once however often it is read."""
@@ -202,7 +202,7 @@ class Grouping:
 
     def _start_group(self, node: Node, reason: str) -> None:
         self.reasons[node.name] = reason
-        access = Access(new_loops(next(node.shape.leaves())[1].dimensions))
+        access = Access(new_loops(node.shape.arrays[0].dimensions))
         group = Group([node], self.position[node.name], access, kept_out=self._in_place_hazards(node))
         self.groups.append(group)
         self._join(node, group, {access})

@@ -66,7 +66,7 @@ class _ConstraintBuilder:
             rule = _RULES.get(node.opcode, _ConstraintBuilder.as_written)
             self.node, self.label = node, f"{node.opcode} {node.name}"
             self.operands = [plan.values[name] for name in node.operands]
-            self.given = list(self.operands)
+            self.given, self.shapes = list(self.operands), self.body.operand_shapes(node)
             if special and rule not in _TAKE_ANY_LAYOUT:
                 self._make_operands_dense()
             value = rule(self)
@@ -122,9 +122,6 @@ class _ConstraintBuilder:
         self._connect(value, pinned, _PIN_COST)
         return pinned
 
-    def _operand_shapes(self) -> list[Shape]:
-        return [self.body[name].shape for name in self.node.operands]
-
     def _fix(self, operands: Sequence[Shape], result: Shape, verb: str) -> Tree:
         for index, shape in enumerate(operands):
             self._want(index, self.network.fixed(shape, f"operand {index} of {self.label}", verb))
@@ -154,7 +151,7 @@ class _ConstraintBuilder:
         return self.network.free(self.node.shape, self.label)
 
     def as_written(self) -> Tree:
-        return self._fix(self._operand_shapes(), self.node.shape, "must keep")
+        return self._fix(self.shapes, self.node.shape, "must keep")
 
     def parameter(self) -> Tree:
         return self.interfaces.parameter(self.body, self.node)
@@ -220,7 +217,7 @@ class _ConstraintBuilder:
         for other in others:
             self._prefer(other, first)
         reduced = self.node.attrs["dimensions"]
-        self._hint(first, result, (d for d in range(self._operand_shapes()[0].rank) if d not in reduced))
+        self._hint(first, result, (d for d in range(self.shapes[0].rank) if d not in reduced))
         return value
 
     def transpose(self) -> Tree:
@@ -230,7 +227,7 @@ class _ConstraintBuilder:
         return value
 
     def reshape(self) -> Tree:
-        value, old, new = self.free(), self._operand_shapes()[0].dimensions, self.node.shape.dimensions
+        value, old, new = self.free(), self.shapes[0].dimensions, self.node.shape.dimensions
         # It is slower to index than a copy or a transpose of the same array, so those move the data if they can.
         self._prefer(self.operands[0], value, partial(reshaped, old, new), partial(reshaped, new, old), extra=2)
         return value
@@ -260,7 +257,7 @@ class _ConstraintBuilder:
         if kind == "convolution" and self.target == "cpu":
             return self._cpu_convolution()
         result, *scratch = node.shape.elements or (node.shape,)
-        shapes = dict(zip(_CONVOLUTION_ROLES[kind], (*self._operand_shapes(), result)))
+        shapes = dict(zip(_CONVOLUTION_ROLES[kind], (*self.shapes, result)))
         format_ = libraries.convolution_format(self.convolution_layout, shapes["input"])
         orders, label = libraries.convolution_orders(node.attrs["dim_labels"], format_), f"convolution {node.name}"
         *operands, value = (
@@ -287,7 +284,7 @@ class _ConstraintBuilder:
         return value
 
     def custom_call(self) -> Tree:
-        node, shapes = self.node, self._operand_shapes()
+        node, shapes = self.node, self.shapes
         target = node.attrs["custom_call_target"]
         if target in _CONVOLUTION_ROLES:
             return self.convolution()

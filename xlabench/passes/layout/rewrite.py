@@ -43,9 +43,8 @@ class LayoutWriter:
             node = editor.update(node.name, note=note, shape=shape, attrs=_attrs(node, shape))
         if node.opcode in ("transpose", "reshape") and _is_bitcast(node, operand := editor[node.operands[0]].shape):
             editor.owner.use_rule(f"{node.opcode}-to-bitcast")
-            node = editor.update(
-                node.name, note=f"{operand} and {shape} are the same bytes", opcode="bitcast", attrs={}
-            )
+            note = f"{operand} and {shape} are the same bytes"
+            node = editor.update(node.name, note=note, opcode="bitcast", attrs={})
         return node
 
     def _keep_pin(self, node: Node) -> None:
@@ -84,19 +83,14 @@ class LayoutWriter:
     def _convert_tuple(
         self, node: Node, shape: Shape, have: tuple[Tree, ...], want: tuple[Tree, ...], user: Node | None
     ) -> Node:
-        editor, parents = self.editor, [user or node]
+        editor, parent, is_built = self.editor, user or node, node.opcode == "tuple"
         editor.owner.use_rule("tuple")
-        if node.opcode == "tuple":
-            elements = editor.operands(node)
-        else:
-            elements = [
-                editor.add("get-tuple-element", [node], {"index": i}, parents=parents) for i in range(len(have))
-            ]
-        elements = [self._convert(*each, user or node) for each in zip(elements, have, want)]
+        elements = editor.operands(node) if is_built else [editor.element(node, i, parent) for i in range(len(have))]
+        elements = [self._convert(*each, parent) for each in zip(elements, have, want)]
         editor.owner.use_rule("tuple")
-        if node.opcode == "tuple" and self._is_only_for(node, user):
+        if is_built and self._is_only_for(node, user):
             return editor.update(node.name, operands=tuple(element.name for element in elements), shape=shape)
-        return editor.add("tuple", elements, parents=parents)
+        return editor.add("tuple", elements, parents=[parent])
 
     def _is_only_for(self, node: Node, user: Node | None) -> bool:
         """Whether a tuple can be changed in place, which keeps its name."""
@@ -105,11 +99,8 @@ class LayoutWriter:
             return False
         if user is None:
             return not users
-        return (
-            user.opcode != "tuple"
-            and user.operands.count(node.name) == len(users) == 1
-            and node.name != self.editor.root
-        )
+        is_one_use = user.operands.count(node.name) == len(users) == 1 and node.name != self.editor.root
+        return is_one_use and user.opcode != "tuple"
 
 
 def _attrs(node: Node, shape: Shape) -> Any:
