@@ -7,84 +7,52 @@ from typing import TYPE_CHECKING, Any
 from xlabench import display
 
 if TYPE_CHECKING:
-    from xlabench import hlo, passes, views
-    from xlabench.analysis.device_cost import cost
-    from xlabench.analysis.why import why
-    from xlabench.backends import compare, compile, memory, trace
-    from xlabench.backends.gpu.estimates import estimate
-    from xlabench.backends.xla.jax_export import to_jax
-    from xlabench.backends.xla.profiles import load_profile
-    from xlabench.builder import Builder, Tracer, computation
-    from xlabench.core import Error, Layout, Literal, ProgramShape, Shape
-    from xlabench.evaluator import evaluate, evaluate_instruction, evaluate_op, try_evaluate_instruction
-    from xlabench.investigate.accuracy import precision
-    from xlabench.investigate.against_xla import check_against_xla
-    from xlabench.investigate.blame import blame_pass
-    from xlabench.investigate.checkpointing import rematerialize
-    from xlabench.investigate.differences import diff
-    from xlabench.investigate.dump import load_dump
-    from xlabench.investigate.nan.api import first_nan
-    from xlabench.investigate.shrinking import shrink
-    from xlabench.investigate.side_by_side import compare_backends
-    from xlabench.investigate.surgery import extract_instruction, replace_instruction
-    from xlabench.investigate.sweeps import sweep
-    from xlabench.investigate.traffic import communication
-    from xlabench.ir import Module
-    from xlabench.passes.fusion import why_not_fused
-    from xlabench.passes.pipeline import optimize
-    from xlabench.spmd import with_shardings
-    from xlabench.text import load, parse
-    from xlabench.text.jax_import import from_jax
-    from xlabench.widgets import LayoutExplorer, Workbench
-
-__all__ = [
-    "Builder",
-    "Error",
-    "Layout",
-    "LayoutExplorer",
-    "Literal",
-    "Module",
-    "ProgramShape",
-    "Shape",
-    "Tracer",
-    "Workbench",
-    "blame_pass",
-    "check_against_xla",
-    "communication",
-    "compare",
-    "compare_backends",
-    "compile",
-    "computation",
-    "cost",
-    "diff",
-    "estimate",
-    "evaluate",
-    "evaluate_instruction",
-    "evaluate_op",
-    "extract_instruction",
-    "first_nan",
-    "from_jax",
-    "hlo",
-    "load",
-    "load_dump",
-    "load_profile",
-    "memory",
-    "optimize",
-    "parse",
-    "passes",
-    "precision",
-    "rematerialize",
-    "replace_instruction",
-    "shrink",
-    "sweep",
-    "to_jax",
-    "trace",
-    "try_evaluate_instruction",
-    "views",
-    "why",
-    "why_not_fused",
-    "with_shardings",
-]
+    from xlabench import hlo as hlo
+    from xlabench import passes as passes
+    from xlabench import views as views
+    from xlabench.analysis.device_cost import cost as cost
+    from xlabench.analysis.why import why as why
+    from xlabench.backends import compare as compare
+    from xlabench.backends import compile as compile
+    from xlabench.backends import memory as memory
+    from xlabench.backends import trace as trace
+    from xlabench.backends.gpu.estimates import estimate as estimate
+    from xlabench.backends.xla.jax_export import to_jax as to_jax
+    from xlabench.backends.xla.profiles import load_profile as load_profile
+    from xlabench.builder import Builder as Builder
+    from xlabench.builder import Tracer as Tracer
+    from xlabench.builder import computation as computation
+    from xlabench.core import Error as Error
+    from xlabench.core import Layout as Layout
+    from xlabench.core import Literal as Literal
+    from xlabench.core import ProgramShape as ProgramShape
+    from xlabench.core import Shape as Shape
+    from xlabench.evaluator import evaluate as evaluate
+    from xlabench.evaluator import evaluate_instruction as evaluate_instruction
+    from xlabench.evaluator import evaluate_op as evaluate_op
+    from xlabench.evaluator import try_evaluate_instruction as try_evaluate_instruction
+    from xlabench.investigate.accuracy import precision as precision
+    from xlabench.investigate.against_xla import check_against_xla as check_against_xla
+    from xlabench.investigate.blame import blame_pass as blame_pass
+    from xlabench.investigate.checkpointing import rematerialize as rematerialize
+    from xlabench.investigate.differences import diff as diff
+    from xlabench.investigate.dump import load_dump as load_dump
+    from xlabench.investigate.nan.api import first_nan as first_nan
+    from xlabench.investigate.shrinking import shrink as shrink
+    from xlabench.investigate.side_by_side import compare_backends as compare_backends
+    from xlabench.investigate.surgery import extract_instruction as extract_instruction
+    from xlabench.investigate.surgery import replace_instruction as replace_instruction
+    from xlabench.investigate.sweeps import sweep as sweep
+    from xlabench.investigate.traffic import communication as communication
+    from xlabench.ir import Module as Module
+    from xlabench.passes.fusion import why_not_fused as why_not_fused
+    from xlabench.passes.pipeline import optimize as optimize
+    from xlabench.spmd import with_shardings as with_shardings
+    from xlabench.text import load as load
+    from xlabench.text import parse as parse
+    from xlabench.text.jax_import import from_jax as from_jax
+    from xlabench.widgets import LayoutExplorer as LayoutExplorer
+    from xlabench.widgets import Workbench as Workbench
 
 # Each layer loads when one of its names is first used, which keeps `import xlabench` quick.
 _EXPORTS = {
@@ -117,10 +85,13 @@ _EXPORTS = {
     "investigate.traffic": ("communication",),
     "widgets": ("LayoutExplorer", "Workbench"),
 }
+_SUBPACKAGES = ("hlo", "passes", "views")
+
+__all__ = sorted([*_SUBPACKAGES, *(name for names in _EXPORTS.values() for name in names)])
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("hlo", "passes", "views"):
+    if name in _SUBPACKAGES:
         return importlib.import_module(f"xlabench.{name}")
     for module, names in _EXPORTS.items():
         if name in names:
