@@ -79,7 +79,7 @@ def test_the_seed_chooses_the_arguments(xlabench):
 def test_run_fails_on_a_mismatch_and_shows_the_element(xlabench):
     np.savez("in.npz", [1, 100, 3])
     printed = xlabench("run", "a.hlo", "--inputs=in.npz", UNSAFE, status=1)
-    assert "the worst is at [1]: got 100.0, expected inf" in printed
+    assert "element [1] of it is 100.0 in place of inf" in printed
 
 
 def test_the_tolerance_is_relative_and_can_be_set(xlabench):

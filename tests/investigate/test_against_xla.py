@@ -26,4 +26,4 @@ def test_an_unsafe_rewrite_by_xla_shows():
     check = xb.check_against_xla(softplus_of_large, LARGE, seconds=0.01, flags=UNSAFE_XLA)
     assert not check.agrees
     assert (np.asarray(check.result)[3], np.asarray(check.xla_result)[3]) == (np.inf, 101)
-    assert "differs from XLA" in xb.views.html(check)
+    assert "differs from xla-cpu" in xb.views.html(check)

@@ -25,7 +25,7 @@ def test_the_unsafe_rule_is_named():
     blame = xb.blame_pass(softplus_of_large, LARGE, passes=["cse", "algsimp(unsafe=True)", "fusion"])
     assert (blame.pass_name, blame.rule, blame.error) == ("algsimp", "log-of-exp", math.inf)
     assert blame.instruction.opcode == "log"
-    assert "element [3] of the result is 101 in place of inf" in repr(blame)
+    assert "element [3] of the result is 101.0 in place of inf" in repr(blame)
     assert xb.blame_pass(softplus_of_large, LARGE) is None
     assert xb.blame_pass(softplus_of_large, LARGE / 10, passes="algsimp(unsafe=True)") is None
 

@@ -3,6 +3,7 @@ import pytest
 
 import xlabench as xb
 from tests.investigate.programs import LARGE, UNSAFE_XLA, softplus_of_large, write_dump
+from tests.views.checks import Page
 from xlabench.backends.xla import steps
 
 PASSES = ["algsimp", "algsimp(unsafe=True)", "fusion"]
@@ -123,3 +124,16 @@ def test_a_dump_without_a_buffer_assignment(dump):
     with pytest.raises(xb.Error, match="no buffer assignment"):
         dump.memory  # noqa: B018
     assert not xb.diff(dump, dump)
+
+
+def test_work_outside_any_pass_is_named(tmp_path):
+    for name, opcode in (("before_optimizations", "abs"), ("0000.last.after_pipeline-start.before_dce", "sine")):
+        text = f"HloModule m\nENTRY e {{ x = f32[] parameter(0)  ROOT y = f32[] {opcode}(x) }}"
+        (tmp_path / f"module_0001.m.{name}.txt").write_text(text)
+    assert xb.load_dump(tmp_path).steps[-1].name == "0000 between pipelines"
+
+
+def test_steps_past_what_a_display_parses_are_compared_by_their_lines(dump, monkeypatch):
+    monkeypatch.setattr("xlabench.views.investigations.dump._PARSED_BYTES", 0)
+    monkeypatch.delattr(steps, "load")
+    assert "before_optimizations 8 main 0000 algsimp 3 removed, 1 changed 5" in Page(xb.views.html(dump)).text

@@ -6,6 +6,7 @@ import pytest
 import xlabench as xb
 from tests.investigate.programs import LARGE, far_from_zero, softplus_of_large, standardize, write_dump
 from tests.investigate.test_first_nan import LOOP, THROUGH_A_LOOP, program
+from tests.views.checks import shown
 
 HOSTILE = "<img src=x>"
 looping = program(THROUGH_A_LOOP, LOOP.replace("model.py", HOSTILE))
@@ -39,3 +40,49 @@ def test_each_shows_itself_and_opens_in_the_workbench(words, tmp_path):
 def test_plots():
     assert xb.views.plot(xb.precision(standardize)).axes[0].get_yscale() == "log"
     assert xb.views.plot(FINDINGS["★ best"](None), "memory").axes[0].get_title("left") == "peak memory"
+
+
+def test_a_diff_shows_each_lines_code_and_short_figures():
+    pytest.importorskip("jax")
+    before = xb.from_jax(lambda x: x + x, "f32[1000,1000]")
+    after = xb.from_jax(lambda x: x * x * x + x, "f32[1000,1000]")
+    for text in (repr(changes := xb.diff(before, after)), shown(changes).text):
+        assert "+2 M" in text and "lambda x: x * x * x + x" in text
+
+
+def test_repeated_layers_share_a_row_of_the_communication():
+    jax = pytest.importorskip("jax")
+
+    def model(layers, x):
+        for number, w in enumerate(layers):
+            with jax.named_scope(f"layer_{number}"):
+                x = jax.numpy.tanh(x @ w.T) @ w
+        return x
+
+    module = xb.from_jax(model, ["f32[8,8]"] * 3, "f32[8,8]")
+    sent = xb.communication(xb.with_shardings(module, {"layers": ("model",), "x": ()}, mesh={"model": 2}))
+    assert [len(each) for each in sent.repeats] == [3] and sent.repeats[0].seconds == sent.seconds
+    assert "layer_0–2" in repr(sent) and "and 2 like it" in shown(sent).text
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m: xb.sweep(m, progress=True), "progress is a function"),
+        (lambda m: xb.sweep(m, seconds=-1), "seconds must be"),
+        (lambda m: xb.compare_backends(m, backends=2), "backends names two"),
+        (lambda m: xb.diff(m, m).by_scope("1"), "depth is"),
+        (lambda m: xb.views.graph(m, max_nodes="9"), "1 to 300 nodes"),
+        (lambda m: xb.views.graph(m, color=3), "coloured by"),
+        (lambda m: xb.views.graph(m, color={m.entry.root: "red"}), "must have a number"),
+        (lambda m: xb.views.graph(m, expand=3), "no instruction"),
+        (lambda m: xb.views.bits(np.ones(2), 0.5), "not an index"),
+        (lambda m: xb.views.plot(np.array(["a"])), "type"),
+        (lambda m: xb.Workbench(m, stages=[m]), "stages is a dict"),
+        (lambda m: xb.Workbench(m, off=3), "no pass"),
+        (lambda m: xb.Workbench(m, search=3), "are text"),
+    ],
+)
+def test_an_option_of_the_wrong_kind_is_named(call, message):
+    with pytest.raises(xb.Error, match=message):
+        call(softplus_of_large)

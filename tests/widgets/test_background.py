@@ -152,6 +152,26 @@ def test_a_timing_is_taken_again_if_anything_was_drawn_meanwhile(open_bench):
     assert bench._session._undisturbed(measure) == 1
 
 
+def test_a_run_waits_for_the_next_click_even_after_a_slow_pass(open_bench, monkeypatch):
+    times = {}
+
+    class Slow(xb.passes.Pass):
+        def __call__(self, module):
+            time.sleep(0.2)
+            times["drawn"] = time.monotonic()
+            return xb.optimize(module, "algsimp")
+
+    def compile_(*arguments, original=Backend.compile):
+        times["compiled"] = time.monotonic()
+        return original(*arguments)
+
+    bench = open_bench(activation, backend="evaluator", passes=[]).wait(PATIENCE)
+    monkeypatch.setattr(Backend, "compile", compile_)
+    monkeypatch.setattr("xlabench.widgets.session._SETTLE_SECONDS", 0.15)
+    bench.update(passes=[Slow()], off=[]).wait(PATIENCE)
+    assert times["compiled"] - times["drawn"] >= 0.15
+
+
 def test_many_quick_changes_end_on_the_last_and_leave_nothing_behind(open_bench):
     bench = open_bench(activation, backend="evaluator").wait(PATIENCE)
     names, widgets = list(bench.state.rows), len(ipywidgets.Widget.get_manager_state()["state"])

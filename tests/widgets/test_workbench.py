@@ -256,6 +256,7 @@ def test_given_stages_are_read_only_when_shown(open_bench):
     assert sorted(steps.read) == ["4", "5"]
     with pytest.raises(xb.Error, match="cannot change"):
         bench.update(precision="bf16")
+    assert "expected a Module, got str" in region(open_bench(chain(1), stages={"text": "HloModule m"}), "problem").text
 
 
 def test_a_finding_opens_on_its_instruction_and_arguments(open_bench):

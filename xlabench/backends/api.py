@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, Unpack, overload
 
 from xlabench.backends.backend import Backend
 from xlabench.backends.comparison import Comparison
 from xlabench.backends.executable import Executable
 from xlabench.backends.memory_report import Memory, Moment
-from xlabench.backends.options import BackendKeywords, CompileKeywords, CompileOptions
+from xlabench.backends.options import BackendKeywords, CompileKeywords, CompileOptions, split_keywords
 from xlabench.backends.registry import BACKENDS, DEFAULT, find_backend
 from xlabench.backends.timing import Timing, check_seconds
 from xlabench.core import Error, did_you_mean
@@ -50,8 +50,7 @@ def compile(
         f32[2]{0} [ 9., 16.]
     """
     chosen = find_backend(backend)
-    keywords: dict[str, Any] = {"passes": passes, **options}
-    running = {name: keywords.pop(name) for name in RUN_KEYWORDS if name in keywords}
+    running, keywords = split_keywords({"passes": passes, **options})
     return chosen.compile(module, compile_options(module, chosen, keywords), run_options(module, running))
 
 
@@ -141,11 +140,6 @@ def compare(
             break
         for side in (0, 1) if round_ % 2 else (1, 0):
             samples[side].append(statistics.median(timers[side]() for _ in range(calls)))
-    choices: list[Sequence[str]] = [
-        names or (),
-        [each.module.name for each in pair],
-        [each.backend for each in pair],
-        ("a", "b"),
-    ]
+    choices = list(names or ()), [each.module.name for each in pair], [each.backend for each in pair], ["a", "b"]
     first, second = next(choice for choice in choices if len(set(choice)) == 2)
     return Comparison((first, second), *(Timing(tuple(each)) for each in samples))

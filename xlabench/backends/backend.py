@@ -5,9 +5,8 @@ from __future__ import annotations
 import dataclasses
 import enum
 from collections.abc import Callable, Collection, Sequence
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
-from xlabench.analysis.aliasing import arrays_of
 from xlabench.backends.checks import SMALL_PROGRAM, check, program
 from xlabench.backends.executable import Executable
 from xlabench.backends.interpreted import InterpretedExecutable
@@ -32,7 +31,12 @@ class Estimate(Protocol):
     def seconds(self) -> float: ...
 
     @property
-    def device(self) -> str: ...
+    def card(self) -> Any:
+        """One of `gpu.cards`."""
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """What it leaves out."""
 
     def as_profile(self) -> Profile:
         """For the drawings that a measured profile has. It must never reach the user as one."""
@@ -139,4 +143,4 @@ class Backend:
 
 def _is_dynamic(module: Module) -> bool:
     nodes = (node for name in module.reachable for node in module.bodies[name].nodes)
-    return any(n.shape.dynamic or (n.shape.elements and any(a.dynamic for a in arrays_of(n.shape))) for n in nodes)
+    return any(n.shape.dynamic or (n.shape.elements and any(a.dynamic for a in n.shape.arrays)) for n in nodes)

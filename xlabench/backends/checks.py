@@ -7,7 +7,7 @@ import numpy as np
 
 from xlabench.core import Array, Error, Literal
 from xlabench.evaluator import evaluate
-from xlabench.evaluator.distance import as_double
+from xlabench.evaluator.distance import distance
 from xlabench.ir import Module
 from xlabench.text import parse
 
@@ -41,6 +41,5 @@ def check(module: Module, arguments: Sequence[Array], run: Callable[..., Any]) -
     arrays = actual.leaves() if isinstance(actual, Literal) else [np.asarray(actual)]
     for number, (ours, theirs) in enumerate(zip(arrays, expected.leaves(), strict=True)):
         tolerance = 0 if theirs.dtype.kind in "biu" else 1e-2 if theirs.itemsize < 4 else 1e-4
-        error = np.linalg.norm(as_double(ours) - as_double(theirs)) / np.linalg.norm(as_double(theirs))
-        if not error <= tolerance:
+        if (error := distance([ours], [theirs]).error) > tolerance:
             raise Error(f"result {number} differs from the evaluator's, with a relative error of {error:.2g}")

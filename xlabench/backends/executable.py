@@ -97,8 +97,13 @@ class Executable(Displayable):
         """A call's run, on seeded arguments if it has none."""
         options = self._defaults.updated(keywords)
         if options.device_count != self._defaults.device_count:
-            raise Error("to time a run on several devices, give replicas and partitions to xb.compile")
-        return Run.seeded(self.module, arguments, options)
+            raise Error("the devices are chosen when compiling, so give replicas and partitions to xb.compile")
+        return Run.seeded(self._interface, arguments, options)
+
+    @property
+    def _interface(self) -> Module:
+        """What arguments are checked against."""
+        return self.module
 
     def time(self, *arguments: Any, **options: Unpack[RunKeywords]) -> float:
         """The seconds that one call takes, after its arguments are laid out. It donates copies of them."""

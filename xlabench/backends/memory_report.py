@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from xlabench.analysis.cost import whose
 from xlabench.analysis.rollup import RolledUp, scope_tree
-from xlabench.backends.units import bytes_text
+from xlabench.backends.units import bytes_text, text_table
 from xlabench.core import Displayable, Error
 from xlabench.ir import Instruction, Module
 from xlabench.kernels.plan.steps import Buffer, Plan, walk
@@ -115,12 +115,15 @@ class Memory(RolledUp[int], Displayable):
         is_forward = [each.phase == "forward" and "jvp(" in each.op_name for each in (made, last)]
         return KEPT if is_forward == [True, False] and buffer.kind == "temp" else "scratch"
 
+    def figures_by_role(self) -> dict[str, list[tuple[Instruction, int]]]:
+        roles: dict[str, list[tuple[Instruction, int]]] = {role: [] for role in ROLES}
+        for buffer in self.at_peak:
+            roles[self.role(buffer)].append((buffer.instruction, buffer.size))
+        return {role: figures for role, figures in roles.items() if figures}
+
     def by_role(self) -> dict[str, int]:
         """The bytes at the peak that are arguments, are kept for the backward pass, are gradients, and so on."""
-        sizes = dict.fromkeys(ROLES, 0)
-        for buffer in self.at_peak:
-            sizes[self.role(buffer)] += buffer.size
-        return {role: size for role, size in sizes.items() if size}
+        return {role: sum(size for _, size in figures) for role, figures in self.figures_by_role().items()}
 
     def compare(self, other: Memory) -> MemoryChange:
         """What is live at another plan's peak, against what is at this one's."""
@@ -150,17 +153,13 @@ class Memory(RolledUp[int], Displayable):
             f"The peak is {bytes_text(self.peak_bytes)}, at %{self.steps[self.peak_step].name}:",
         ]
         if any(buffer.instruction.scope for buffer in live):
-            for role in self.by_role():
-                tree = scope_tree((each.instruction, each.size) for each in live if self.role(each) == role)
-                lines.append(f"{bytes_text(int(tree.figure)):>12}  {role}")
-                lines += [f"{bytes_text(int(part.figure)):>12}    {name}" for name, part in tree.outline(_PARTS_SHOWN)]
+            for role, figures in self.figures_by_role().items():
+                tree = scope_tree(figures)
+                lines.append(f"{bytes_text(tree.figure):>12}  {role}")
+                lines += [f"{bytes_text(part.figure):>12}    {name}" for name, part in tree.outline(_PARTS_SHOWN)]
             return "\n".join(lines)
-        for buffer in live[:_ROWS_SHOWN]:
-            where = f"{buffer.instruction.label} {buffer.shape} {buffer.instruction.source or ''}"
-            lines.append(f"{bytes_text(buffer.size):>12}  {buffer.kind:9} {where}".rstrip())
-        if len(live) > _ROWS_SHOWN:
-            lines.append(f"... {len(live) - _ROWS_SHOWN:,} smaller ones are in .at_peak")
-        return "\n".join(lines)
+        rows = [(bytes_text(b.size), b.kind, b.instruction.label, b.shape, b.instruction.source or "") for b in live]
+        return "\n".join([*lines, text_table((">", "", "", "", ""), rows, _ROWS_SHOWN)])
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 from xlabench.core import Error, did_you_mean
 from xlabench.ir import Module
-from xlabench.ops.options import RunKeywords
+from xlabench.ops.options import RUN_KEYWORDS, RunKeywords
 from xlabench.passes.pipeline import PassSpec
 
 
@@ -42,18 +43,34 @@ class CompileOptions:
     def of(module: Module, keywords: Mapping[str, Any]) -> CompileOptions:
         given = dict(keywords)
         if "passes" in given:
-            given["passes"] = tuple(_listed(given["passes"]))
+            given["passes"] = tuple(as_list(given["passes"]))
         if not isinstance(given.get("flags", {}), Mapping):
             raise Error(f"flags is a dict such as {{'xla_allow_excess_precision': False}}, not {given['flags']!r}")
-        given["off"] = frozenset(map(str, _listed(given.get("off", ()))))
-        given["donate"] = frozenset(n for each in _listed(given.get("donate", ())) for n in _parameters(module, each))
+        given["off"] = frozenset(map(str, as_list(given.get("off", ()))))
+        given["donate"] = frozenset(n for each in as_list(given.get("donate", ())) for n in _parameters(module, each))
         return CompileOptions(**given)
 
 
 NO_PASSES = CompileOptions(passes=())
 
 
-def _listed(given: Any) -> list[Any]:
+def split_keywords(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those that are for a run, and all the others."""
+    running = {name: value for name, value in keywords.items() if name in RUN_KEYWORDS}
+    return running, {name: value for name, value in keywords.items() if name not in running}
+
+
+def parse_flag(text: str) -> tuple[str, Any]:
+    """`name=value` as XLA_FLAGS has it, where a name alone means true."""
+    name, equals, value = text.partition("=")
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            return name, kind(value)
+    return name, {"true": True, "false": False}.get(value.lower() if equals else "true", value.strip("\"'"))
+
+
+def as_list(given: Any) -> list[Any]:
+    """One thing where a user may give several stands for a list of it."""
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection
 
 from xlabench.core import Shape, Value
 from xlabench.evaluator import Run
-from xlabench.ir import Instruction, Module, ModuleEditor
+from xlabench.ir import Instruction, Module, ModuleEditor, Node
+from xlabench.ir.graph import post_order
 from xlabench.ops import OPS, Trait
 
 See = Callable[[Instruction, Value, int], object]
@@ -15,14 +16,20 @@ See = Callable[[Instruction, Value, int], object]
 TAP = "xlabench_tap"
 
 
+def runs_instructions(node: Node) -> bool:
+    """Whether its computations' instructions have values of their own, as those of a reducer have not."""
+    return bool(node.callees) and not node.has(Trait.APPLIES_SCALARS) and node.opcode != "custom-call"
+
+
 def observable(module: Module) -> list[Instruction]:
-    """Every instruction that has values of its own, which those of reducers and comparators have not."""
-    bodies = {module.entry_name}
-    for name in reversed(module.reachable):
-        for node in module.bodies[name].nodes if name in bodies and module.bodies[name].callees else ():
-            if node.opcode != "custom-call" and not node.has(Trait.APPLIES_SCALARS):
-                bodies.update(node.callees)
-    return [each for part in module.computations if part.name in bodies for each in part.instructions]
+    """Every instruction that has values of its own."""
+
+    def callees(name: str) -> list[str]:
+        body = module.bodies[name]
+        return [each for node in body.nodes if runs_instructions(node) for each in node.callees] if body.callees else []
+
+    names = set(post_order([module.entry_name], callees))
+    return [each for each in module.instructions if each.body.name in names]
 
 
 def _with_taps(
@@ -44,18 +51,16 @@ def _with_taps(
         for node in module.bodies[name].nodes if homes.intersection(module.bodies[name].callees) else ():
             homes.add(name)
             if node.opcode == "fusion" and node.callees[0] in homes:
-                edit.edit(name).update(
-                    node.name, opcode="call", attrs=OPS["call"].complete({"to_apply": node.callees[0]})
-                )
+                attrs = OPS["call"].complete({"to_apply": node.callees[0]})
+                edit.edit(name).update(node.name, opcode="call", attrs=attrs)
     return edit.finish(), watched
 
 
 def tapped(run: Run, instructions: Collection[Instruction], see: See) -> Run:
-    options = run.options
     partitions = run.device_options.partitions
     module, watched = _with_taps(run.module, instructions, with_device=run.device_options.device_count > 1)
 
     def tap(call: Instruction, value: Value, replica: Value = 0, partition: Value = 0) -> None:
         see(watched[int(call.node.attrs["backend_config"])], value, int(replica) * partitions + int(partition))
 
-    return Run(module, run.arguments, options.with_custom_calls({TAP: tap}))
+    return Run(module, run.arguments, run.options.with_custom_calls({TAP: tap}))

@@ -12,8 +12,8 @@ from functools import cached_property
 from typing import TypeVar
 
 from xlabench.analysis.rollup import RolledUp
-from xlabench.backends.units import bytes_text, seconds_text
-from xlabench.core import Displayable, Error
+from xlabench.backends.units import bytes_text, metric_text, percent_text, seconds_text, text_table
+from xlabench.core import Displayable, Error, plural
 from xlabench.ir import Instruction, Module
 
 _ROWS_SHOWN = 30
@@ -114,6 +114,11 @@ class Profile(RolledUp[float], Displayable):
     note: str = ""
     """What a reader must know about these times."""
 
+    @property
+    def slowest(self) -> list[KernelProfile]:
+        """The kernels, the slowest first."""
+        return sorted(self.kernels, key=lambda kernel: -kernel.time.median)
+
     def figures(self) -> list[tuple[Instruction, float]]:
         """Each kernel's median seconds."""
         return [(kernel.instruction, kernel.time.median) for kernel in self.kernels]
@@ -126,19 +131,12 @@ class Profile(RolledUp[float], Displayable):
         return min(found, key=lambda kernel: kernel.is_inserted)
 
     def __repr__(self) -> str:
-        slowest = sorted(self.kernels, key=lambda kernel: -kernel.time.median)[:_ROWS_SHOWN]
-        width = max([len("kernel"), *(len(kernel.name) for kernel in slowest)])
-        lines = [
-            f"{self.module.name} on {self.backend}: {self.total} a call, {len(self.kernels)} kernels",
-            f"{'kernel':{width}} {'time':>20} {'launches':>9} {'FLOPs':>15} {'bytes':>11} {'roofline':>9}  shape",
-        ]
-        for kernel in slowest:
-            share = "" if kernel.roofline_share is None else f"{kernel.roofline_share:.0%}"
-            lines.append(
-                f"{kernel.name:{width}} {kernel.time!r:>20} {kernel.launches:9,} {kernel.flops:15,} "
-                f"{bytes_text(kernel.bytes_accessed):>11} {share:>9}  {str(kernel.instruction.shape)[:48]}"
-                + ("  (fallback)" if kernel.is_fallback else "")
-            )
-        if len(self.kernels) > len(slowest):
-            lines.append(f"... {len(self.kernels) - len(slowest):,} quicker ones are in .kernels")
-        return "\n".join([*lines, self.note]).rstrip()
+        def row(kernel: KernelProfile) -> tuple[object, ...]:
+            work = f"{kernel.launches:,}", metric_text(kernel.flops), bytes_text(kernel.bytes_accessed)
+            share = "" if kernel.roofline_share is None else percent_text(kernel.roofline_share)
+            remark = "(fallback)" if kernel.is_fallback else ""
+            return kernel.name, kernel.time, *work, share, str(kernel.instruction.shape)[:48], remark
+
+        title = f"{self.module.name} on {self.backend}: {self.total} a call, {plural(len(self.kernels), 'kernel')}"
+        columns = "kernel", ">time", ">launches", ">FLOPs", ">bytes", ">roofline", "shape", ""
+        return "\n".join([title, text_table(columns, list(map(row, self.slowest)), _ROWS_SHOWN), self.note]).rstrip()

@@ -1,11 +1,11 @@
 """A run that keeps the value of every instruction."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, Unpack
 
 import numpy as np
 
-from xlabench.backends.backend import Backend
 from xlabench.backends.options import NO_PASSES
 from xlabench.backends.registry import REFERENCE, find_backend
 from xlabench.backends.taps import observable
@@ -18,41 +18,36 @@ from xlabench.ops.numeric import owned
 from xlabench.ops.options import RunKeywords
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Trace(Displayable):
     """The values of one run. `trace["name"]` is an instruction's last one, and iterating gives those that ran."""
 
-    def __init__(
-        self, module: Module, result: Literal, values: dict[tuple[str, str], list[Value]], device: int | None
-    ) -> None:
-        self.module, self.result, self._values, self.device = module, result, values, device
+    module: Module
+    result: Literal
+    device: int | None
+    _values: Mapping[Instruction, list[Value]]
 
     def history(self, name: str | Instruction) -> list[Literal]:
         """Each value that an instruction had, in order: one for each iteration of a loop or call around it."""
         instruction = self.module[name]
-        return [Literal(instruction.shape, owned(value)) for value in self._recorded(instruction)]
+        return [Literal(instruction.shape, owned(value)) for value in self._values.get(instruction, ())]
 
     def __getitem__(self, name: str | Instruction) -> Literal:
-        instruction = self.module[name]
-        if not (values := self._recorded(instruction)):
-            raise Error(f"{instruction.path} has no value: it did not run, or is part of a reducer or a comparator")
-        return Literal(instruction.shape, owned(values[-1]))
+        if (instruction := self.module[name]) not in self._values:
+            raise _has_no_value(instruction)
+        return Literal(instruction.shape, owned(self._values[instruction][-1]))
 
     def __contains__(self, name: str | Instruction) -> bool:
         try:
-            return bool(self._recorded(self.module[name]))
+            return self.module[name] in self._values
         except Error:
             return False
 
     def __iter__(self) -> Iterator[Instruction]:
-        for body_name, name in self._values:
-            body = self.module.bodies[body_name]
-            yield Instruction(self.module, body, body[name])
+        return iter(self._values)
 
     def __len__(self) -> int:
         return len(self._values)
-
-    def _recorded(self, instruction: Instruction) -> list[Value]:
-        return self._values.get((instruction.body.name, instruction.name), [])
 
     def __repr__(self) -> str:
         count = sum(map(len, self._values.values()))
@@ -85,26 +80,25 @@ def trace(
         f32[] -2.
     """
     module = as_module(module)
-    run = Run.of(module, arguments, run_options(module, options))
-    run = run.partitioned()
+    run = Run.of(module, arguments, run_options(module, options)).partitioned()
     if device not in range(count := run.device_options.device_count):
         raise Error(f"there is no device {device!r}: {module.name} runs on {plural(count, 'device')}")
-    values: dict[tuple[str, str], list[Value]] = {}
+    values: dict[Instruction, list[Value]] = {}
     guard = MemoryGuard("keeping more values")
 
     def keep(instruction: Instruction, value: Value, seen_on: int) -> None:
         if seen_on == device:
-            if instruction.opcode == "parameter" and instruction.body is run.module.entry_body:
-                value = owned(value)  # The caller may change its arrays later.
-            values.setdefault((instruction.body.name, instruction.name), []).append(value)
+            is_argument = instruction.opcode == "parameter" and instruction.body is run.module.entry_body
+            # The caller may change its arrays later.
+            values.setdefault(instruction, []).append(owned(value) if is_argument else value)
             guard.add(value)
 
     result = find_backend(backend).observe(run, observable(run.module), keep, NO_PASSES)
-    return Trace(run.module, result, values, device if count > 1 else None)
+    return Trace(run.module, result, device if count > 1 else None, values)
 
 
-def telling_value(run: Run, instruction: Instruction, backend: Backend) -> Literal:
-    """Of the values that an instruction has in a run, the first with a NaN or else the last."""
+def value_of(instruction: Instruction, run: Run) -> Literal:
+    """Of the values that an instruction has in the evaluator, the first with a NaN or else the last."""
     found: list[Literal] = []
 
     def keep(_: Instruction, value: Value, device: int) -> None:
@@ -113,7 +107,11 @@ def telling_value(run: Run, instruction: Instruction, backend: Backend) -> Liter
 
     if instruction.opcode == "parameter" and instruction.body is run.module.entry_body:
         return Literal(instruction.shape, run.device_arguments[0][instruction.node.attrs["number"]])
-    backend.observe(run, [instruction], keep, NO_PASSES)
+    find_backend(REFERENCE).observe(run, [instruction], keep, NO_PASSES)
     if not found:
-        raise Error(f"{instruction.name} has no value: it did not run, or is part of a reducer or a comparator")
+        raise _has_no_value(instruction)
     return found[0]
+
+
+def _has_no_value(instruction: Instruction) -> Error:
+    return Error(f"{instruction.path} has no value: it did not run, or is part of a reducer or a comparator")

@@ -28,8 +28,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     split = words.index("--") if words[:1] == ["lab"] and "--" in words else len(words)
     options = parser().parse_args(words[:split], argparse.Namespace(jupyter_options=words[split + 1 :]))
+    if options.version or options.command is None:
+        print(f"xlabench {metadata.version('xlabench')}" if options.version else parser().format_help().rstrip())
+        return 0
     try:
-        status = _dispatch(options)
+        status: int = _COMMANDS[options.command].main(options)
         sys.stdout.flush()
     except BrokenPipeError:  # As after `| head`. Python flushes once more at exit, which must not fail too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -42,16 +45,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"xlabench: {_explained(error)}", file=sys.stderr)
         return _FAILED
     return status
-
-
-def _dispatch(options: argparse.Namespace) -> int:
-    if options.version:
-        print("xlabench", metadata.version("xlabench"))
-    elif options.command is None:
-        parser().print_help()
-    else:
-        return int(_COMMANDS[options.command].main(options))
-    return 0
 
 
 def _explained(error: Exception) -> str:

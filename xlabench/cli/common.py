@@ -2,55 +2,42 @@
 
 import argparse
 import contextlib
-import json
 import os
 import sys
 from pathlib import Path
 from typing import Any
 
 import xlabench as xb
+from xlabench.backends.options import parse_flag
+from xlabench.backends.registry import BACKENDS
+from xlabench.passes.pipeline import TARGETS
 
 
-def add_passes(parser: argparse.ArgumentParser) -> None:
+def add_compiler(parser: argparse.ArgumentParser, default: str | None = None) -> None:
+    """Without a default, the target chooses the backend."""
+    if default is None:
+        parser.add_argument("--target", choices=TARGETS, default=TARGETS[0], help="what to compile for (default: cpu)")
+    parser.add_argument(
+        "--backend", choices=BACKENDS, default=default, help=f"the compiler (default: {default or 'the target'})"
+    )
     parser.add_argument(
         "--passes",
         type=split_passes,
         metavar="A,B",
         help="passes by name, such as 'algsimp(unsafe=True),dce'; empty for none (default: the target's pipeline)",
     )
-
-
-def add_target(parser: argparse.ArgumentParser) -> None:
-    from xlabench.passes.pipeline import TARGETS
-
-    parser.add_argument("--target", choices=TARGETS, default=TARGETS[0], help="what to compile for (default: cpu)")
-
-
-def add_backend(parser: argparse.ArgumentParser, default: str | None) -> None:
-    from xlabench.backends.registry import BACKENDS
-
-    parser.add_argument(
-        "--backend", choices=BACKENDS, default=default, help=f"the compiler (default: {default or 'the target'})"
-    )
     parser.add_argument("--card", help="the GPU to compile for, by its name or the file of its target config")
     parser.add_argument(
         "--off", type=split_passes, metavar="A,B", help="passes to leave out, XLA's own for its backends"
     )
     parser.add_argument(
-        "--flag", type=_flag, action="append", metavar="NAME=VALUE", help="one of XLA's flags, for its backends"
+        "--flag", type=parse_flag, action="append", metavar="NAME=VALUE", help="one of XLA's flags, for its backends"
     )
 
 
-def _flag(text: str) -> tuple[str, object]:
-    name, _, value = text.partition("=")
-    try:
-        return name, json.loads(value.lower() or "true")
-    except ValueError:
-        return name, value
-
-
-def backend_keywords(options: argparse.Namespace) -> dict[str, Any]:
-    return {"card": options.card, "off": options.off, "flags": dict(options.flag) if options.flag else None}
+def compile_keywords(options: argparse.Namespace) -> dict[str, Any]:
+    flags = dict(options.flag) if options.flag else None
+    return {"passes": options.passes, "card": options.card, "off": options.off, "flags": flags}
 
 
 def split_passes(text: str) -> list[str]:
@@ -65,7 +52,7 @@ def split_passes(text: str) -> list[str]:
     return [name.strip() for name in names if name.strip()]
 
 
-def read_module(file: str) -> "xb.Module":
+def read_module(file: str) -> xb.Module:
     return xb.parse(sys.stdin.buffer.read()) if file == "-" else xb.load(file)
 
 

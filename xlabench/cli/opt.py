@@ -5,20 +5,18 @@ import dataclasses
 import itertools
 import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import xlabench as xb
+from xlabench.backends import backend_for, find_backend
+from xlabench.backends.api import compile_options
 from xlabench.cli import common
-
-if TYPE_CHECKING:
-    from xlabench.passes.stages import Stage
+from xlabench.passes.base import REGISTRY
+from xlabench.passes.stages import Stage
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", nargs="?", help="a program, or - for standard input")
-    common.add_passes(parser)
-    common.add_target(parser)
-    common.add_backend(parser, None)
+    common.add_compiler(parser)
     parser.add_argument("-o", "--output", metavar="OUT", default="-", help="a file to write instead of printing")
     parser.add_argument("--list-passes", action="store_true", help="list the passes and their options")
 
@@ -36,17 +34,13 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-def _stages(options: argparse.Namespace) -> Sequence["Stage"]:
-    from xlabench.backends.api import compile_options
-    from xlabench.backends.registry import backend_for, find_backend
-
+def _stages(options: argparse.Namespace) -> Sequence[Stage]:
     module = common.read_module(options.file)
     backend = find_backend(options.backend) if options.backend else backend_for(options.target)
-    keywords = {"passes": options.passes, **common.backend_keywords(options)}
-    return backend.stages(module, compile_options(module, backend, keywords))
+    return backend.stages(module, compile_options(module, backend, common.compile_keywords(options)))
 
 
-def _stage_list(stages: Sequence["Stage"]) -> str:
+def _stage_list(stages: Sequence[Stage]) -> str:
     """The passes that ran on a program, by pipeline. A star marks those that changed it."""
     lines = []
     ran = (stage for stage in stages if stage.seconds is not None)
@@ -56,9 +50,7 @@ def _stage_list(stages: Sequence["Stage"]) -> str:
 
 
 def _pass_list(target: str) -> str:
-    from xlabench.passes.base import REGISTRY
-
-    def entry(step: "xb.passes.Pass") -> str:
+    def entry(step: xb.passes.Pass) -> str:
         fields = [f"{each.name}={getattr(step, each.name)!r}" for each in dataclasses.fields(step) if each.init]
         explanation = textwrap.fill(step.explanation, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
         listed = f"({', '.join(fields)})" if fields else ""

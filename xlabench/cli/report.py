@@ -9,14 +9,13 @@ from xlabench.cli import common
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a program, or - for standard input")
     parser.add_argument("-o", "--output", metavar="OUT", required=True, help="the page to write, or - to print it")
-    common.add_passes(parser)
-    common.add_target(parser)
-    common.add_backend(parser, None)
+    common.add_compiler(parser)
 
 
 def main(options: argparse.Namespace) -> int:
     common.check_output(options.output, options.file)
-    module, keywords = common.read_module(options.file), common.backend_keywords(options)
-    page = xb.views.report(module, options.passes, options.target, backend=options.backend, **keywords)
-    common.write_text(page, options.output)
+    module, keywords = common.read_module(options.file), common.compile_keywords(options)
+    common.write_text(
+        xb.views.report(module, target=options.target, backend=options.backend, **keywords), options.output
+    )
     return 0

@@ -5,41 +5,35 @@ import argparse
 import numpy as np
 
 import xlabench as xb
+from xlabench.backends.registry import DEFAULT
+from xlabench.backends.units import error_text
 from xlabench.cli import arrays, common
 from xlabench.core import Array
+from xlabench.investigate.finding import seeded_run, tolerance_for, worst_element, worst_error
 
 _MISMATCH = 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    from xlabench.backends.registry import DEFAULT
-
     parser.add_argument("file", metavar="FILE", help="a program, or - for standard input")
-    common.add_backend(parser, DEFAULT)
-    common.add_passes(parser)
+    common.add_compiler(parser, DEFAULT)
     parser.add_argument("--inputs", metavar="NPZ", help="the arguments (default: seeded random ones)")
-    parser.add_argument("--seed", type=_count, default=0, metavar="N", help="for random arguments and rng (default: 0)")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="for random arguments and rng (default: 0)")
     parser.add_argument("--tolerance", type=float, metavar="X", help="the relative L2 error allowed in each array")
-    parser.add_argument("--max-loop-iterations", type=_count, metavar="N", help="fail if a loop runs for longer")
+    parser.add_argument("--max-loop-iterations", type=int, metavar="N", help="fail if a loop runs for longer")
     parser.add_argument("--profile", action="store_true", help="also print each kernel's time")
     parser.add_argument("-o", "--output", metavar="NPZ", help="save the backend's result")
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"expected a whole number from 0 up, got {text!r}")
-    return int(text)
-
-
 def main(options: argparse.Namespace) -> int:
-    from xlabench.investigate.finding import error_text, examined, tolerance_for, worst_error
-
     common.check_output(options.output, options.file, options.inputs)
     module = common.read_module(options.file)
     tolerance = tolerance_for(module, options.tolerance)
     limits = {"seed": options.seed, "max_loop_iterations": options.max_loop_iterations}
-    executable = xb.compile(module, options.backend, options.passes, **limits, **common.backend_keywords(options))
-    values = arrays.read_arguments(module, options.inputs) if options.inputs else examined(module, (), limits).arguments
+    executable = xb.compile(module, options.backend, **limits, **common.compile_keywords(options))
+    values = (
+        arrays.read_arguments(module, options.inputs) if options.inputs else seeded_run(module, (), limits).arguments
+    )
     expected, result = xb.evaluate(module, *values, **limits), executable(*values)
     if options.output:
         arrays.write_result(result, options.output)
@@ -50,7 +44,7 @@ def main(options: argparse.Namespace) -> int:
     agrees = True
     for (path, shape), ours, theirs in zip(expected.shape.leaves(), result.leaves(), expected.leaves()):
         if (error := worst_error(ours, theirs)) > tolerance:
-            agrees, remark = False, _difference(ours, theirs)
+            agrees, remark = False, f"; {worst_element(ours, theirs, 'it')}"
         else:
             remark = _non_finite(theirs)
         label = "{" + ",".join(map(str, path)) + "}" if path else ""
@@ -67,15 +61,3 @@ def _non_finite(expected: Array) -> str:
     """Agreeing on NaNs proves little, and random arguments often make them."""
     count = expected.size - np.count_nonzero(np.isfinite(expected))
     return f"; {count:,} of {expected.size:,} elements are NaN or infinite in both" if count else ""
-
-
-def _difference(actual: Array, expected: Array) -> str:
-    from xlabench.evaluator.distance import as_double
-
-    if actual.shape != expected.shape:
-        return f"; got the dimensions {list(actual.shape)}, expected {list(expected.shape)}"
-    with np.errstate(all="ignore"):
-        differs = (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
-        gaps = np.where(differs, np.abs(as_double(actual) - as_double(expected)), -1)
-    worst = np.unravel_index(np.argmax(gaps), gaps.shape)
-    return f"; the worst is at {list(map(int, worst))}: got {actual[worst]!s}, expected {expected[worst]!s}"

@@ -10,8 +10,8 @@ from xlabench.backends.registry import DEFAULT
 from xlabench.backends.timing import Timing
 from xlabench.backends.xla.backend import XlaCpuBackend
 from xlabench.core import Literal
-from xlabench.interop.conversion import jax_version, require_jax
-from xlabench.investigate.finding import examined
+from xlabench.interop.conversion import require_jax
+from xlabench.investigate.finding import seeded_run
 from xlabench.investigate.side_by_side import BackendComparison, compare_backends
 from xlabench.ir import Module
 from xlabench.ops.options import RunKeywords
@@ -20,17 +20,6 @@ from xlabench.ops.options import RunKeywords
 @dataclass(frozen=True, eq=False, repr=False)
 class XlaCheck(BackendComparison):
     """A module on one of xlabench's backends, and on XLA:CPU."""
-
-    version: str
-    """Of jax."""
-
-    @property
-    def names(self) -> tuple[str, str]:
-        return self.backend, "XLA:CPU"
-
-    @property
-    def backend(self) -> str:
-        return self.first.backend
 
     @property
     def result(self) -> Literal | None:
@@ -78,9 +67,9 @@ def check_against_xla(
         True
     """
     require_jax("check_against_xla")
-    arguments = examined(module, arguments, options).arguments
+    arguments = seeded_run(module, arguments, options).arguments
     backends = backend, XlaCpuBackend(timeout)
     comparison = compare_backends(
         module, *arguments, backends=backends, tolerance=tolerance, seconds=seconds, flags=flags or {}, **options
     )
-    return XlaCheck(**vars(comparison), version=jax_version())
+    return XlaCheck(**vars(comparison))

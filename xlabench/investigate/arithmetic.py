@@ -13,7 +13,7 @@ from xlabench.investigate.widening import widened
 from xlabench.ir import Module, ModuleEditor
 
 
-def taking(run: Run, liberties: Collection[Liberty]) -> Run:
+def with_liberties(run: Run, liberties: Collection[Liberty]) -> Run:
     """Instructions keep their names."""
     if Liberty.EXCESS_PRECISION in liberties:
         run = run.on(widened(run.module, {ElementType.BF16}, ElementType.F32))

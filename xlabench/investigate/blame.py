@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Unpack
 
 from xlabench.analysis.diff import Diff, diff
 from xlabench.backends import CompileOptions, backend_for, trace
+from xlabench.backends.units import error_text
 from xlabench.core import Error, Literal
 from xlabench.evaluator import Run, execute
 from xlabench.investigate.finding import (
     Finding,
     WorkbenchCall,
     difference_text,
-    error_text,
-    examined,
-    placed,
+    name_and_line,
+    seeded_run,
     tolerance_for,
     worst_error,
 )
@@ -31,7 +30,7 @@ from xlabench.passes.rewrite import LABELS, Rule, RulePass
 from xlabench.passes.stages import Stage, run_pass
 
 
-class Checked(NamedTuple):
+class StepError(NamedTuple):
     """A pass that changed the module, and how far the result then was from the original's."""
 
     name: str
@@ -45,7 +44,7 @@ class Blame(Finding):
 
     run: Run
     tolerance: float
-    steps: tuple[Checked, ...]
+    steps: tuple[StepError, ...]
     """Up to and including the guilty one."""
     before: Module
     after: Module
@@ -64,7 +63,7 @@ class Blame(Finding):
 
     @property
     def step(self) -> str:
-        """The pass's name, after its number if it is from a dump."""
+        """Its stage's name, such as `dce#2`."""
         return self.steps[-1].name
 
     @property
@@ -117,7 +116,7 @@ class Blame(Finding):
 
     def __repr__(self) -> str:
         rule = f", by its rule {self.rule}," if self.rule not in (None, self.pass_name) else ""
-        where = f"\nfirst at {placed(self.instruction)}" if self.instruction else ""
+        where = f"\nfirst at {name_and_line(self.instruction)}" if self.instruction else ""
         return f"{self.step}{rule} {self.effect}{where}\n{self.diff!r}"
 
 
@@ -147,46 +146,46 @@ def blame_pass(
         >>> xb.blame_pass(module, 100, passes=["algsimp(unsafe=True)"]).rule
         'log-of-exp'
     """
-    run = examined(module, arguments, options)
-    judge, chosen = Judge(run, tolerance), CompileOptions(tuple(resolve(passes, target)))
-    for before, stage in itertools.pairwise(backend_for(target).stages(module, chosen)):
-        if not stage.is_idle and judge.check(stage.pass_name, stage.pass_name, stage.module):
-            return judge.blame(before.module, *_guilty_rules(stage, before.module, judge.has_moved))
+    run, chosen = seeded_run(module, arguments, options), CompileOptions(tuple(resolve(passes, target)))
+    return blame_stage(run, backend_for(target).stages(module, chosen), tolerance)
+
+
+def blame_stage(run: Run, stages: Sequence[Stage], tolerance: float | None, *, lenient: bool = False) -> Blame | None:
+    """The first stage whose result in the evaluator is not that of the run.
+
+    A stage that cannot run is to blame, unless `lenient`: between two of XLA's passes a module need not be valid.
+    """
+    tolerance, expected = tolerance_for(run.module, tolerance), execute(run)
+
+    def has_moved(module: Module) -> bool:
+        return _outcome(run.on(module), expected)[0] > tolerance
+
+    before, steps = run.module, list[StepError]()
+    for stage in (stage for stage in stages[1:] if not stage.is_idle):
+        try:
+            error = worst_error(execute(run.on(stage.module)).value, expected.value)
+        except Error as problem:
+            if lenient and stage is stages[-1]:
+                raise Error(f"no step that can run changes the result, but {stage.name} cannot: {problem}") from None
+            if lenient:
+                continue
+            error = math.inf
+        steps.append(StepError(stage.name, stage.pass_name, error))
+        if error > tolerance:
+            after, rules = _guilty_rules(stage, before, has_moved)
+            _, actual, why_not = _outcome(run.on(after), expected)
+            return Blame(run, tolerance, tuple(steps), before, after, expected, actual, why_not, rules)
+        before = stage.module
     return None
 
 
-class Judge:
-    """Compares later forms of a module with the first."""
-
-    def __init__(self, run: Run, tolerance: float | None) -> None:
-        self._run, self._tolerance = run, tolerance_for(run.module, tolerance)
-        self._expected = execute(run)
-        self._steps: list[Checked] = []
-
-    def _error(self, module: Module, *, must_run: bool = False) -> float:
-        try:
-            return worst_error(execute(self._run.on(module)).value, self._expected.value)
-        except Error:
-            if must_run:
-                raise
-            return math.inf
-
-    def has_moved(self, module: Module) -> bool:
-        return self._error(module) > self._tolerance
-
-    def check(self, name: str, pass_name: str, module: Module, *, must_run: bool = False) -> bool:
-        """As `has_moved`, and notes the step. With `must_run`, a module that cannot run raises instead."""
-        self._steps.append(Checked(name, pass_name, self._error(module, must_run=must_run)))
-        return self._steps[-1].error > self._tolerance
-
-    def blame(self, before: Module, after: Module, rules: tuple[Rule, ...] = ()) -> Blame:
-        try:
-            actual, problem = execute(self._run.on(after)), ""
-        except Error as error:
-            actual, problem = None, str(error)
-        return Blame(
-            self._run, self._tolerance, tuple(self._steps), before, after, self._expected, actual, problem, rules
-        )
+def _outcome(run: Run, expected: Literal) -> tuple[float, Literal | None, str]:
+    """Its error, and its result or else why it has none."""
+    try:
+        actual = execute(run)
+    except Error as error:
+        return math.inf, None, str(error)
+    return worst_error(actual.value, expected.value), actual, ""
 
 
 def _guilty_rules(stage: Stage, before: Module, has_moved: Callable[[Module], bool]) -> tuple[Module, tuple[Rule, ...]]:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import itertools
 import numbers
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Unpack
 
+from xlabench.analysis.cost import Cost
 from xlabench.analysis.device_cost import cost
 from xlabench.analysis.rollup import merged_scopes, pattern
 from xlabench.backends import DEFAULT, find_backend
@@ -24,6 +27,8 @@ from xlabench.passes import CallInliner, Rematerialization
 from xlabench.passes.rematerialization import differentiated_scopes, prefixes
 
 _KINDS_DROPPED = 4
+
+Scopes = tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,50 +109,50 @@ def rematerialize(
     compiling, inlined = compile_options(module, chosen, options), CallInliner()(module)
 
     @functools.cache
-    def planned(scopes: tuple[str, ...]) -> tuple[Module, Memory]:
+    def planned(scopes: Scopes) -> tuple[Module, Memory]:
         changed = Rematerialization(scopes)(inlined) if scopes else module
         return changed, chosen.memory(changed, compiling)
 
-    def peak(scopes: tuple[str, ...]) -> int:
+    def peak(scopes: Scopes) -> int:
         return planned(scopes)[1].peak_bytes
 
     before, counted, best = planned(())[1], cost(inlined), tuple[str, ...]()
-    if (excess := before.peak_bytes - limit_bytes) > 0:
-        kept, flops = Counter[str](), Counter[str]()
-        for buffer in before.at_peak:
-            kept.update(
-                dict.fromkeys(prefixes(buffer.instruction.scope), buffer.size if before.role(buffer) == KEPT else 0)
-            )
-        for instruction, count in counted.figures():
-            flops.update(dict.fromkeys(prefixes(instruction.scope), count if instruction.phase == "forward" else 0))
-        orders = [
-            tuple(sorted(filter(kept.__getitem__, level), key=lambda scope: flops[scope] / kept[scope]))
-            for level in differentiated_scopes(inlined)
-            if len(level) > 1
-        ]
-
-        def likely_flops(order: tuple[str, ...]) -> int:
-            """Of as many of the scopes as hold the excess."""
-            held = itertools.accumulate((kept[scope] for scope in order), initial=0)
-            return sum(flops[scope] for scope, so_far in zip(order, held) if so_far < excess)
-
-        orders = sorted(filter(None, orders), key=likely_flops)
-        if order := next((order for order in orders if peak(order) <= limit_bytes), None):
-            too_few, enough = 0, len(order)
-            while enough - too_few > 1:
-                middle = (too_few + enough) // 2
-                too_few, enough = (too_few, middle) if peak(order[:middle]) <= limit_bytes else (middle, enough)
-            best = order[:enough]
-            # What is cheap to recompute came first, though the dearer scopes after it may be enough by themselves.
-            for kind in list(dict.fromkeys(map(_kind, best)))[:-1][:_KINDS_DROPPED]:
-                if peak(fewer := tuple(scope for scope in best if _kind(scope) != kind)) <= limit_bytes:
-                    best = fewer
-        else:
-            best = min([(), *orders], key=peak)
+    if before.peak_bytes > limit_bytes:
+        best = _search(_orders(inlined, before, counted, before.peak_bytes - limit_bytes), peak, limit_bytes)
     changed, after = planned(best)
     scopes = tuple(scope for level in differentiated_scopes(inlined) for scope in level if scope in best)
     extra = cost(changed).flops - counted.flops if best else 0
     return Checkpoints(module, changed, scopes, int(limit_bytes), before, after, counted.flops, extra)
+
+
+def _orders(module: Module, memory: Memory, counted: Cost, excess: int) -> list[Scopes]:
+    """The scopes of each depth, by their FLOPs for a byte that they keep. The depth that looks cheapest is first."""
+    kept, flops = Counter[str](), Counter[str]()
+    for instruction, size in memory.figures_by_role().get(KEPT, ()):
+        kept.update(dict.fromkeys(prefixes(instruction.scope), size))
+    for instruction, count in counted.figures():
+        flops.update(dict.fromkeys(prefixes(instruction.scope), count if instruction.phase == "forward" else 0))
+
+    def likely_flops(order: Scopes) -> int:
+        """Of as many of the scopes as hold the excess."""
+        held = itertools.accumulate((kept[scope] for scope in order), initial=0)
+        return sum(flops[scope] for scope, so_far in zip(order, held) if so_far < excess)
+
+    levels = ([scope for scope in level if kept[scope]] for level in differentiated_scopes(module) if len(level) > 1)
+    orders = (tuple(sorted(level, key=lambda scope: flops[scope] / kept[scope])) for level in levels if level)
+    return sorted(orders, key=likely_flops)
+
+
+def _search(orders: Sequence[Scopes], peak: Callable[[Scopes], int], limit: int) -> Scopes:
+    """The shortest start of an order that meets the limit, or else whatever comes closest."""
+    if (order := next((order for order in orders if peak(order) <= limit), None)) is None:
+        return min([(), *orders], key=peak)
+    best = order[: bisect.bisect_left(range(len(order)), True, lo=1, key=lambda count: peak(order[:count]) <= limit)]
+    # What is cheap to recompute came first, though the dearer scopes after it may be enough by themselves.
+    for kind in list(dict.fromkeys(map(_kind, best)))[:-1][:_KINDS_DROPPED]:
+        if peak(fewer := tuple(scope for scope in best if _kind(scope) != kind)) <= limit:
+            best = fewer
+    return best
 
 
 def _kind(scope: str) -> tuple[str, ...]:

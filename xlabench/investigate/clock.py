@@ -20,7 +20,7 @@ class Timed(NamedTuple):
 
 
 @contextlib.contextmanager
-def machine(*, alone: bool) -> Iterator[None]:
+def machine_lock(*, alone: bool) -> Iterator[None]:
     """A lock among all of a user's threads and processes, which many can share or one can hold alone."""
     if sys.platform == "win32":
         yield
@@ -38,7 +38,7 @@ def machine(*, alone: bool) -> Iterator[None]:
 
 
 def timed(executable: Executable, arguments: Sequence[Any], seconds: float) -> Timed:
-    with machine(alone=True):
+    with machine_lock(alone=True):
         began = time.time()
         samples = repeat(executable.timer(executable.run_of(arguments, {})), seconds)
         return Timed(Timing(tuple(samples)), (began, time.time()))

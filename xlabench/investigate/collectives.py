@@ -65,10 +65,8 @@ class Collective:
     @property
     def reason(self) -> str:
         operands = self.instruction.operands if self.opcode != "all-to-all" else ()
-        more = (
-            f" (XLA has combined {len(operands)} in this one)" if len(operands) > 1 and self.kind != "written" else ""
-        )
-        return self.reasons[0] + more
+        is_combined = len(operands) > 1 and self.kind != "written"
+        return f"{self.reasons[0]} (XLA has combined {len(operands)} in this one)" if is_combined else self.reasons[0]
 
     @property
     def is_conspicuous(self) -> bool:
@@ -76,9 +74,8 @@ class Collective:
 
     def __repr__(self) -> str:
         times = f" {self.count:,} times" if self.count != 1 else ""
-        return (
-            f"{self.opcode} of {bytes_text(self.bytes)} over {', '.join(self.axes) or 'no axis'}{times}: {self.reason}"
-        )
+        axes = ", ".join(self.axes) or "no axis"
+        return f"{self.opcode} of {bytes_text(self.bytes)} over {axes}{times}: {self.reason}"
 
 
 class CollectiveReader:
@@ -87,10 +84,8 @@ class CollectiveReader:
     ) -> None:
         self._module, self._mesh, self._links, self._explain = module, mesh, links, explain
         self._causes: defaultdict[str, list[Cause]] = defaultdict(list)
-        users = (each for part in (whole.computations if whole else ()) for each in part.instructions)
-        for cause in (
-            cause for user in users for cause in causes_at(user)
-        ):  # XLA names a collective after the value, or after its user.
+        for cause in itertools.chain.from_iterable(map(causes_at, whole.instructions if whole else ())):
+            # XLA names a collective after the value, or after its user.
             for op_name in {cause.value.metadata.op_name, cause.user.metadata.op_name}:
                 self._causes[op_name].append(cause)
             if cause.kind == "sum":  # Or after a transpose of the sum, in the same scope.
@@ -98,14 +93,13 @@ class CollectiveReader:
 
     def collectives(self) -> list[Collective]:
         counts = run_counts(self._module)
-        parts = (part for part in self._module.computations if counts[part.name])
-        found = (each for part in parts for each in part.instructions if each.node.has(Trait.COLLECTIVE))
-        return [self._collective(each, counts[each.body.name]) for each in found]
+        found = (each for each in self._module.instructions if each.node.has(Trait.COLLECTIVE))
+        return [self._collective(each, counts[each.body.name]) for each in found if counts[each.body.name]]
 
     def _collective(self, instruction: Instruction, count: int) -> Collective:
         opcode, groups = instruction.opcode.removesuffix("-start"), self._groups(instruction)
         result = next((each for each in instruction.users if each.opcode == f"{opcode}-done"), instruction)
-        shapes = [shape for _, shape in result.shape.leaves()]
+        shapes = result.shape.arrays
         size, axes = sum(shape.byte_size for shape in shapes), self._mesh.axes_between(groups)
         devices = max(map(len, groups), default=1) if axes else 1
         sent, steps = ring(opcode, size, devices)
@@ -146,7 +140,7 @@ class CollectiveReader:
         def likeness(cause: Cause) -> tuple[bool, ...]:
             named = cause.user if cause.user.metadata.op_name == op_name else cause.value
             value = cause.user if is_sum else cause.value
-            shard = next(value.sharding.shard_shape.leaves())[1].size if value.sharding else 0
+            shard = value.sharding.shard_shape.arrays[0].size if value.sharding else 0
             fits = size in (shard, shard * math.prod(self._mesh.shape[axis] for axis in axes))
             return named.stack[:1] == collective.stack[:1], fits, cause.kind == "disagreement"
 
@@ -167,7 +161,7 @@ def _op_names(op_name: str) -> list[str]:
 
 
 def _is_plumbing(instruction: Instruction) -> bool:
-    inside = instruction.called_computations[0].instructions if instruction.opcode == "fusion" else [instruction]
+    inside = instruction.fused_instructions or [instruction]
     moves = Trait.VIEW | Trait.FORWARDS | Trait.GIVEN | Trait.ASYNCHRONOUS
     return all(each.node.has(moves) or each.opcode in ("copy", "convert") for each in inside)
 
@@ -179,8 +173,8 @@ def _origin(value: Instruction) -> Instruction:
 
 
 def _summing(kernel: Instruction) -> Instruction | None:
-    inside = kernel.called_computations[0].instructions if kernel.opcode == "fusion" else ()
-    return next((each for each in inside[::-1] if each.node.has(Trait.CONTRACTION | Trait.REDUCTION)), None)
+    inside = reversed(kernel.fused_instructions)
+    return next((each for each in inside if each.node.has(Trait.CONTRACTION | Trait.REDUCTION)), None)
 
 
 def _first_use(value: Instruction, default: Instruction) -> Instruction:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
+import numbers
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,10 +16,10 @@ from xlabench.analysis.diff import Diff, DiffLine
 from xlabench.analysis.executions import kernels_in, run_counts
 from xlabench.backends.executable import Executable
 from xlabench.backends.memory_report import Memory
-from xlabench.backends.units import bytes_text
+from xlabench.backends.units import bytes_text, metric_text, text_table
 from xlabench.backends.xla.folder import DumpFolder
-from xlabench.core import Error, plural
-from xlabench.investigate.finding import text_table
+from xlabench.core import Error
+from xlabench.investigate.finding import line_of
 from xlabench.ir import Instruction, Module, Source
 from xlabench.ir.module import check_module, fusion_around
 from xlabench.ir.printer import abridged
@@ -28,7 +29,9 @@ from xlabench.passes.stages import Stage
 Program = Module | Executable | DumpFolder | Stage
 _Key = TypeVar("_Key")
 
+DELTA_COLUMNS = (">instructions", ">FLOPs", ">bytes", ">kernels")
 _ROWS_SHOWN, _LINES_SHOWN = 8, 40
+_WIRING = ("operand", "moved", "calls", "to_apply", "control", "no")
 
 
 class Delta(NamedTuple):
@@ -42,9 +45,11 @@ class Delta(NamedTuple):
     kernels: int = 0
 
     @property
-    def instructions(self) -> str:
-        counts = zip("+-~", (self.added, self.removed, self.changed))
-        return " ".join(f"{sign}{count:,}" for sign, count in counts if count)
+    def texts(self) -> tuple[str, ...]:
+        """One for each of `DELTA_COLUMNS`."""
+        counts = (f"{sign}{count:,}" for sign, count in zip("+-~", (self.added, self.removed, self.changed)) if count)
+        figures = {"FLOPs": self.flops, "bytes": self.bytes_accessed, "kernels": self.kernels}
+        return " ".join(counts), *itertools.starmap(change_text, figures.items())
 
 
 class Parting(NamedTuple):
@@ -54,6 +59,9 @@ class Parting(NamedTuple):
     """`input`, if they began with different programs."""
     before: Stage
     after: Stage
+
+    def __str__(self) -> str:
+        return f"They part at the pass {self.pass_name}." if self.before.previous else "Their inputs differ."
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,16 +84,22 @@ class ProgramDiff(Diff):
         if self.memories:
             old, new = self.memories
             totals["kernels"] = old.kernel_count, new.kernel_count
-            totals |= {
-                "peak bytes": (old.peak_bytes, new.peak_bytes),
-                "temporary bytes": (old.temp_bytes, new.temp_bytes),
-            }
+            totals["peak bytes"] = old.peak_bytes, new.peak_bytes
+            totals["temporary bytes"] = old.temp_bytes, new.temp_bytes
         return totals
 
     def by_line(self) -> dict[Source | None, Delta]:
-        return self._by(lambda each: (source := _placed(each).source) and source._replace(function=""))
+        return self._by(lambda each: line_of(_placed(each)))
+
+    @cached_property
+    def line_texts(self) -> dict[Source | None, str]:
+        """The code on each of those lines, where that is known."""
+        placed = (_placed(each) for each, _ in self._deltas)
+        return {line_of(each): each.source_text for each in placed if not each.fused_instructions}
 
     def by_scope(self, depth: int | None = None) -> dict[str, Delta]:
+        if depth is not None and not (isinstance(depth, numbers.Integral) and depth >= 1):
+            raise Error(f"depth is a number of scopes, 1 or more, not {depth!r}")
         return self._by(lambda each: "/".join(_placed(each).scope.split("/")[:depth]))
 
     def by_opcode(self) -> dict[str, Delta]:
@@ -107,24 +121,14 @@ class ProgramDiff(Diff):
         return [pair for line in lines for pair in _deltas(line, old, new)]
 
     def _overview(self) -> list[str]:
-        lines = [self.summary]
-        if parting := self.parting:
-            is_input = parting.before.previous is None
-            lines.append("Their inputs differ." if is_input else f"They part at the pass {parting.pass_name}.")
-        changed = [(name, *figures) for name, figures in self.totals.items() if figures[0] != figures[1]]
-        lines += [
-            f"{name}: {figure_text(name, a)} -> {figure_text(name, b)} ({change_text(name, b - a)})"
-            for name, a, b in changed
-        ]
-        tables: dict[str, Mapping[Any, Delta]] = {
-            "line": self.by_line(),
-            "scope": self.by_scope(),
-            "opcode": self.by_opcode(),
-        }
-        for title, table in tables.items():
-            if any(table):
-                rows = [(f"  {key or '(none)'}", *_delta_texts(each)) for key, each in table.items()]
-                lines += [f"By {title}:", text_table(rows, _ROWS_SHOWN)]
+        lines = [self.summary, *([str(self.parting)] if self.parting else [])]
+        for name, (a, b) in self.totals.items():
+            if a != b:
+                lines.append(f"{name}: {figure_text(name, a)} -> {figure_text(name, b)} ({change_text(name, b - a)})")
+        tables: list[Mapping[Any, Delta]] = [self.by_line(), self.by_scope(), self.by_opcode()]
+        for title, table in zip(("line", "scope", "opcode"), tables):
+            rows = [(key or "(none)", *each.texts, self.line_texts.get(key, "")) for key, each in table.items()]
+            lines += [text_table((f"By {title}", *DELTA_COLUMNS, ""), rows, _ROWS_SHOWN)] if any(table) else []
         return lines
 
     def __str__(self) -> str:
@@ -136,17 +140,11 @@ class ProgramDiff(Diff):
 
 
 def figure_text(name: str, figure: int) -> str:
-    return bytes_text(figure) if "bytes" in name else f"{figure:,}"
+    return bytes_text(figure) if "bytes" in name else metric_text(figure) if name == "FLOPs" else f"{figure:,}"
 
 
 def change_text(name: str, change: int) -> str:
     return f"{'+' if change > 0 else '-'}{figure_text(name, abs(change))}" if change else ""
-
-
-def _delta_texts(delta: Delta) -> tuple[str, ...]:
-    flops = f"{delta.flops:+,} FLOPs" if delta.flops else ""
-    kernels = f"{'+' if delta.kernels > 0 else '-'}{plural(abs(delta.kernels), 'kernel')}" if delta.kernels else ""
-    return delta.instructions, flops, change_text("bytes", delta.bytes_accessed), kernels
 
 
 def _placed(instruction: Instruction) -> Instruction:
@@ -193,9 +191,7 @@ def _deltas(line: DiffLine, old: _Figures, new: _Figures) -> Iterator[tuple[Inst
     if either is None or (either.opcode == "parameter" and either.body.name != either.module.entry_name):
         return
     if before and after and before.opcode == after.opcode:
-        is_changed = any(
-            not each.startswith(("operand", "moved", "calls", "to_apply", "control", "no")) for each in line.details
-        )
+        is_changed = not all(each.startswith(_WIRING) for each in line.details)
         figures = (b - a for a, b in zip(old.of(before), new.of(after)))
         yield after, Delta(0, 0, int(is_changed), *figures)
         return
@@ -206,23 +202,18 @@ def _deltas(line: DiffLine, old: _Figures, new: _Figures) -> Iterator[tuple[Inst
 
 
 def _parting(first: Sequence[Stage], second: Sequence[Stage]) -> Parting | None:
+    """Walks both compilations in step. One that has ended stays at its last stage."""
     busy = [[stage for stage in stages if not stage.is_idle] for stages in (first, second)]
-    place = [0, 0]
-    while place[0] < len(busy[0]) or place[1] < len(busy[1]):
-        a, b = (stages[min(at, len(stages) - 1)] for stages, at in zip(busy, place))
-        if not _differ(a.module, b.module):
-            place = [at + 1 for at in place]
-            continue
-        # A pass that only renames or reorders parts nothing.
-        if (
-            side := next(
-                (i for i, each in enumerate((a, b)) if each.previous and place[i] < len(busy[i]) and not each.diff),
-                None,
-            )
-        ) is not None:
-            place[side] += 1
-            continue
-        return Parting(_culprit(first, second, a, b), a, b)
+    left, right = map(deque, busy)
+    while left or right:
+        a, b = left[0] if left else busy[0][-1], right[0] if right else busy[1][-1]
+        passed = [left, right]
+        if _differ(a.module, b.module):  # A pass that only renames or reorders parts nothing, and is passed alone.
+            passed = [side for side in passed if side and side[0].previous and not side[0].diff][:1]
+        if not passed:
+            return Parting(_culprit(first, second, a, b), a, b)
+        for side in filter(None, passed):
+            side.popleft()
     return None
 
 
@@ -260,9 +251,10 @@ def diff(before: Program, after: Program) -> ProgramDiff:
         >>> changes.by_opcode()["multiply"].flops
         4
     """
-    (old, *old_parts), (new, *new_parts) = _opened(before), _opened(after)
-    memories, stages = ((a, b) if a and b else None for a, b in zip(old_parts, new_parts))
-    return ProgramDiff(**vars(instructions.diff(old, new)), memories=memories, stages=stages)  # type: ignore[arg-type]
+    (old, old_memory, old_stages), (new, new_memory, new_stages) = _opened(before), _opened(after)
+    memories = (old_memory, new_memory) if old_memory and new_memory else None
+    stages = (old_stages, new_stages) if old_stages and new_stages else None
+    return ProgramDiff(**vars(instructions.diff(old, new)), memories=memories, stages=stages)
 
 
 def _opened(program: Program) -> tuple[Module, Memory | None, Sequence[Stage] | None]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,12 +11,12 @@ from xlabench.backends import NO_PASSES, REFERENCE, Backend, Executable, find_ba
 from xlabench.backends.backend import Liberty
 from xlabench.backends.options import CompileOptions
 from xlabench.backends.taps import observable
-from xlabench.core import Error, Literal, Value
+from xlabench.core import Error, Value
 from xlabench.evaluator import Run, execute
 from xlabench.evaluator.preflight import MemoryGuard
-from xlabench.investigate.arithmetic import fewest, taking
-from xlabench.investigate.blame import Judge
-from xlabench.investigate.finding import placed, worst_error
+from xlabench.investigate.arithmetic import fewest, with_liberties
+from xlabench.investigate.blame import blame_stage
+from xlabench.investigate.finding import name_and_line, worst_error
 from xlabench.ir import Instruction
 from xlabench.ops import Trait
 
@@ -29,7 +29,7 @@ class Divergence(NamedTuple):
     because: tuple[str, ...]
 
     def __str__(self) -> str:
-        where = f"first at {placed(self.instruction)}" if self.instruction else "at no one instruction"
+        where = f"first at {name_and_line(self.instruction)}" if self.instruction else "at no one instruction"
         return f"{self.backend} departs from strict arithmetic {where}, by {' and '.join(self.because)}"
 
 
@@ -40,26 +40,18 @@ def divergence(run: Run, executables: Sequence[Executable], tolerance: float) ->
     executable, result = max(results, key=lambda pair: worst_error(pair[1].value, strict.value))
     backend, apart = find_backend(executable.backend), worst_error(strict.value, result.value)
 
-    def reproduces(emulated: Literal) -> bool:
-        error = worst_error(emulated.value, result.value)
-        return error <= tolerance or error < apart / 4
-
     def suffice(liberties: Sequence[Liberty]) -> bool:
-        return reproduces(execute(taking(run, liberties)))
+        error = worst_error(execute(with_liberties(run, liberties)).value, result.value)
+        return error <= tolerance or error < apart / 4
 
     # Watching an instruction makes a compiler round it, so the evaluator takes the compiler's liberties instead.
     if backend.liberties and suffice(backend.liberties):
         needed = fewest(backend.liberties, suffice)
-        first = _first_apart(run, taking(run, needed), reference, NO_PASSES, tolerance)
+        first = _first_apart(run, with_liberties(run, needed), reference, NO_PASSES, tolerance)
         return Divergence(backend.name, first, tuple(each.value for each in needed))
-    judge, before = Judge(run, tolerance), run.module
-    for stage in executable.stages[1:]:
-        with contextlib.suppress(Error):  # Between two of XLA's passes a module need not run.
-            if not stage.is_idle:
-                if judge.check(stage.name, stage.pass_name, stage.module, must_run=True):
-                    first = judge.blame(before, stage.module).instruction
-                    return Divergence(backend.name, first, (f"the pass {stage.pass_name}",))
-                before = stage.module
+    with contextlib.suppress(Error):
+        if blame := blame_stage(run, executable.stages, tolerance, lenient=True):
+            return Divergence(backend.name, blame.instruction, (f"the pass {blame.pass_name}",))
     first = _first_apart(run, run, backend, executable.options, tolerance)
     return Divergence(backend.name, first, ("the way its kernel computes, such as the order of a sum",))
 
@@ -67,20 +59,18 @@ def divergence(run: Run, executables: Sequence[Executable], tolerance: float) ->
 def _first_apart(
     strict: Run, other: Run, backend: Backend, options: CompileOptions, tolerance: float
 ) -> Instruction | None:
-    computes = [each for each in observable(strict.module) if not each.node.has(Trait.GIVEN | Trait.FORWARDS)]
-    watched = [each for each in computes if each in other.module and not each.node.has(Trait.CONTROL_FLOW)]
-    expected: dict[tuple[str, int], list[Value]] = {}
-    guard, counts, found = MemoryGuard("keeping more values"), Counter[tuple[str, int]](), list[Instruction]()
+    idle = Trait.GIVEN | Trait.FORWARDS | Trait.CONTROL_FLOW
+    watched = [each for each in observable(strict.module) if each in other.module and not each.node.has(idle)]
+    expected: dict[tuple[str, int], deque[Value]] = defaultdict(deque)
+    guard, found = MemoryGuard("keeping more values"), list[Instruction]()
 
     def keep(instruction: Instruction, value: Value, device: int) -> None:
-        expected.setdefault((instruction.path, device), []).append(value)
+        expected[instruction.path, device].append(value)
         guard.add(value)
 
     def compare(instruction: Instruction, value: Value, device: int) -> None:
-        key = instruction.path, device
-        counts[key] += 1
-        values = expected.get(key, [])
-        if not found and counts[key] <= len(values) and worst_error(value, values[counts[key] - 1]) > tolerance:
+        values = expected[instruction.path, device]
+        if values and not found and worst_error(value, values.popleft()) > tolerance:
             found.append(strict.module[instruction])
 
     find_backend(REFERENCE).observe(strict, watched, keep, NO_PASSES)

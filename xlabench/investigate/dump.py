@@ -3,30 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Unpack
 
+from xlabench.backends.units import text_table
 from xlabench.backends.xla.folder import DumpFolder
 from xlabench.core import Error
-from xlabench.investigate.blame import Blame, Judge
-from xlabench.investigate.finding import Finding, WorkbenchCall, examined, text_table
-from xlabench.ir import Module
+from xlabench.investigate.blame import Blame, blame_stage
+from xlabench.investigate.finding import Finding, LazyMapping, WorkbenchCall, seeded_run
 from xlabench.ops.options import RunKeywords
-from xlabench.passes.stages import Stage
-
-
-class _Modules(Mapping[str, Module]):
-    def __init__(self, steps: Sequence[Stage]) -> None:
-        self._steps = {step.name: step for step in steps}
-
-    def __getitem__(self, name: str) -> Module:
-        return self._steps[name].module
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._steps)
-
-    def __len__(self) -> int:
-        return len(self._steps)
 
 
 class Dump(DumpFolder, Finding):
@@ -39,28 +23,17 @@ class Dump(DumpFolder, Finding):
 
         A step that is not valid on its own, or lacks a constant's value, is judged with the next that can run.
         """
-        before = self.steps[0].module
-        judge = Judge(examined(before, arguments, options), tolerance)
-        for step in self.steps[1:]:
-            try:
-                has_moved = judge.check(step.name, step.pass_name, after := step.module, must_run=True)
-            except Error as error:
-                if step is self.steps[-1]:
-                    raise Error(f"no step that can run changes the result, but {step.name} cannot: {error}") from None
-                continue
-            if has_moved:
-                return judge.blame(before, after)
-            before = after
-        return None
+        return blame_stage(seeded_run(self.steps[0].module, arguments, options), self.steps, tolerance, lenient=True)
 
     def workbench(self) -> WorkbenchCall:
-        return WorkbenchCall(self.steps[0].module, (), {"stages": _Modules(self.steps[1:])})
+        steps = {step.name: step for step in self.steps[1:]}
+        return WorkbenchCall(self.steps[0].module, (), {"stages": LazyMapping(steps, lambda step: step.module)})
 
     def __repr__(self) -> str:
         idle, others = len(self.all_steps) - len(self.steps), len(self.modules) - 1
         title = f"{self.name.partition('.')[2]}: {len(self.steps)} steps, {idle} idle ones hidden"
         rest = f"\n{others} more in .modules" if others else ""
-        return f"{title}\n{text_table([(step.name, step.pipeline) for step in self.steps], 200)}{rest}"
+        return f"{title}\n{text_table(('', ''), [(step.name, step.pipeline) for step in self.steps], 200)}{rest}"
 
 
 def load_dump(folder: str | os.PathLike[str]) -> Dump:

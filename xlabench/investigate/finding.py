@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import ml_dtypes
 import numpy as np
 
-from xlabench.core import Displayable, ElementType, Error, Literal, Value
+from xlabench.core import Array, Displayable, ElementType, Error, Literal, Value
 from xlabench.core.nesting import leaves
 from xlabench.evaluator import Run, run_options
-from xlabench.evaluator.distance import distance
+from xlabench.evaluator.distance import as_double, distance
 from xlabench.ir import Instruction, Module, Source
-from xlabench.ops.numeric import widen
+
+T = TypeVar("T")
 
 _LEAST_TOLERANCE = 1e-4
 
@@ -39,7 +40,23 @@ class Finding(Displayable):
         raise NotImplementedError
 
 
-def examined(module: Module, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Run:
+class LazyMapping(Mapping[str, T]):
+    """A function of each value of a mapping, which is computed when it is asked for."""
+
+    def __init__(self, inputs: Mapping[str, Any], function: Callable[[Any], T]) -> None:
+        self._inputs, self._function = inputs, function
+
+    def __getitem__(self, key: str) -> T:
+        return self._function(self._inputs[key])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._inputs)
+
+    def __len__(self) -> int:
+        return len(self._inputs)
+
+
+def seeded_run(module: Module, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Run:
     """The run of an investigation, on seeded random arguments unless it has some."""
     return Run.seeded(module, arguments, run_options(module, keywords))
 
@@ -64,18 +81,22 @@ def worst_error(actual: Value, reference: Value) -> float:
 
 def difference_text(actual: Literal, reference: Literal) -> str:
     """Of two results whose worst error is infinite, an element that makes it so."""
-    for number, (a, b) in enumerate(zip(map(widen, actual.leaves()), map(widen, reference.leaves()))):
-        if math.isfinite(worst_error(a, b)):
-            continue
-        array = f"array {number} of the result" if reference.shape.is_tuple else "the result"
-        if a.shape != b.shape:
-            return f"{array} has the dimensions {list(a.shape)} in place of {list(b.shape)}"
-        differs = (a != b) & ~(np.isnan(a) & np.isnan(b))
-        special = differs & ~(np.isfinite(a) & np.isfinite(b))
-        index = np.argwhere(special if special.any() else differs)[0].tolist()
-        element = f"element {index} of " if index else ""
-        return f"{element}{array} is {a[*index].item():.9g} in place of {b[*index].item():.9g}"
+    for number, (a, b) in enumerate(zip(actual.leaves(), reference.leaves())):
+        if math.isinf(worst_error(a, b)):
+            return worst_element(a, b, f"array {number} of the result" if reference.shape.is_tuple else "the result")
     return "no element differs outright"
+
+
+def worst_element(actual: Array, reference: Array, name: str) -> str:
+    """Of two arrays that differ, such as `element [1] of the result is inf in place of 3.0`."""
+    if actual.shape != reference.shape:
+        return f"{name} has the dimensions {list(actual.shape)} in place of {list(reference.shape)}"
+    with np.errstate(all="ignore"):
+        differs = (actual != reference) & ~(np.isnan(actual) & np.isnan(reference))
+        gaps = np.where(differs, np.abs(as_double(actual) - as_double(reference)), -1)
+    index = [int(i) for i in np.unravel_index(np.argmax(gaps), gaps.shape)]
+    element = f"element {index} of " if index else ""
+    return f"{element}{name} is {actual[*index]!s} in place of {reference[*index]!s}"
 
 
 def checked_tolerance(tolerance: object) -> float:
@@ -89,29 +110,18 @@ def tolerance_for(module: Module, given: float | None) -> float:
     if given is not None:
         return checked_tolerance(given)
     shapes = {node.shape for name in module.reachable for node in module.bodies[name].nodes}
-    types = {leaf.element_type for shape in shapes for _, leaf in shape.leaves()}
+    types = {leaf.element_type for shape in shapes for leaf in shape.arrays}
     steps = [float(ml_dtypes.finfo(each.dtype).eps) for each in types if each.is_float and each.bits == 16]
     return max(_LEAST_TOLERANCE, 4 * max(steps, default=0))
 
 
-def error_text(error: float) -> str:
-    if not math.isfinite(error):
-        return "∞"
-    return f"{100 * error:.3g}%" if 9.95e-5 <= error < 9.995 else f"{error:.2g}".replace("e-0", "e-")
-
-
-def placed(instruction: Instruction, source: Source | None = None) -> str:
+def name_and_line(instruction: Instruction, source: Source | None = None) -> str:
     """`%div.1 (divide) at model.py:31`."""
-    source = source or instruction.source
-    return f"{instruction.argument or f'%{instruction.name}'} ({instruction.opcode})" + (
-        f" at {source}" if source else ""
-    )
+    name, source = instruction.argument or f"%{instruction.name}", source or instruction.source
+    return f"{name} ({instruction.opcode}) at {source}" if source else f"{name} ({instruction.opcode})"
 
 
-def text_table(rows: Sequence[Sequence[object]], max_lines: int = 60) -> str:
-    cells = [[str(cell) for cell in row] for row in rows[:max_lines]]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-    if len(rows) > max_lines:
-        lines.append(f"... {len(rows) - max_lines:,} more")
-    return "\n".join(lines)
+def line_of(instruction: Instruction) -> Source | None:
+    """As a key that two programs share. A fusion has that of the instruction that it ends in."""
+    source = next((each.source for each in (*instruction.fused_instructions[::-1], instruction) if each.source), None)
+    return source and source._replace(function="")

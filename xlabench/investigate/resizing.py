@@ -15,11 +15,11 @@ _SIZE_ATTRIBUTES = ("dynamic_slice_sizes", "slice_sizes")
 
 def dimension_sizes(module: Module) -> list[int]:
     """Those above 1, the largest first."""
-    shapes = {node.shape for body in module.bodies.values() for node in body.nodes}
-    return sorted({size for shape in shapes for _, leaf in shape.leaves() for size in leaf.dimensions} - {0, 1})[::-1]
+    shapes = {node.shape for node in module.nodes}
+    return sorted({size for shape in shapes for leaf in shape.arrays for size in leaf.dimensions} - {0, 1})[::-1]
 
 
-def resized(old: int, new: int, module: Module) -> Module:
+def resized(module: Module, old: int, new: int) -> Module:
     """With every dimension of one size made smaller, and all that follows from those. It may not verify."""
     bodies: dict[str, Body] = {}
     for name, body in module.bodies.items():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
@@ -13,7 +12,7 @@ import numpy as np
 from xlabench.analysis.trip_count import trip_count
 from xlabench.core import Error, Literal, Shape
 from xlabench.evaluator import execute
-from xlabench.investigate.finding import examined
+from xlabench.investigate.finding import seeded_run
 from xlabench.investigate.resizing import dimension_sizes, resized
 from xlabench.investigate.surgery import as_parameters, with_entry
 from xlabench.ir import Module, ModuleEditor, Node, verify
@@ -26,6 +25,8 @@ from xlabench.passes.while_unroller import unroll
 
 _UNKNOWN_TRIPS, _SPARE_TRIPS = 1000, 16
 _MOST_UNROLLED, _SIZES_TRIED = 2000, 3
+_CUTS = ((True, True), (False, True), (True, False), (False, False))
+"""Whether a cut makes new inputs, and new outputs, the most thorough first. Only the entry's signature may change."""
 _FLATTENERS = (CallInliner(), Defuser(), TupleSimplifier(), WhileLoopSimplifier(), ConditionalSimplifier())
 
 
@@ -67,8 +68,7 @@ def _size(module: Module) -> tuple[int, int]:
 
 
 def _trip_counts(module: Module) -> list[int | None]:
-    bodies = module.bodies
-    return [trip_count(node, body, bodies) for body in bodies.values() for node in body.nodes if node.opcode == "while"]
+    return [trip_count(each.node, each.body, module.bodies) for each in module.instructions if each.opcode == "while"]
 
 
 def _overruns(module: Module, limit: int) -> bool:
@@ -76,7 +76,7 @@ def _overruns(module: Module, limit: int) -> bool:
     if all(trips is not None and trips <= limit for trips in _trip_counts(module)):
         return False
     try:
-        execute(examined(module, (), {"max_loop_iterations": limit}))
+        execute(seeded_run(module, (), {"max_loop_iterations": limit}))
     except Error as error:
         return "max_loop_iterations" in str(error)
     return False
@@ -86,15 +86,14 @@ class _Shrinker:
     def __init__(self, module: Module, predicate: Callable[[Module], object]) -> None:
         self.best, self._predicate = module, predicate
         self._tried: set[int] = set()
-        limit = max(
-            [_UNKNOWN_TRIPS if trips is None else trips + _SPARE_TRIPS for trips in _trip_counts(module)], default=0
-        )
+        limit = max((_UNKNOWN_TRIPS if n is None else n + _SPARE_TRIPS for n in _trip_counts(module)), default=0)
         # Where the original's loops do not end either, that may be the very fault.
         self._trip_limit = None if _overruns(module, limit) else limit
 
-    def attempt(self, change: Callable[[Module], Module], *, smaller: bool = True) -> bool:
+    def attempt(self, change: Callable[..., Module], *arguments: object, smaller: bool = True) -> bool:
+        """Keep `change(best, *arguments)` if it still fails."""
         with contextlib.suppress(Error):
-            candidate = change(self.best)
+            candidate = change(self.best, *arguments)
             if (smaller and _size(candidate) >= _size(self.best)) or (key := hash(str(candidate))) in self._tried:
                 return False
             self._tried.add(key)
@@ -114,9 +113,7 @@ class _Shrinker:
         return self.best
 
     def resize(self) -> None:
-        while any(
-            self.attempt(functools.partial(resized, *sizes), smaller=False) for sizes in _smaller_sizes(self.best)
-        ):
+        while any(self.attempt(resized, *sizes, smaller=False) for sizes in _smaller_sizes(self.best)):
             self.settle()
 
     def _round(self) -> None:
@@ -125,10 +122,10 @@ class _Shrinker:
         self._halve(self.best.entry_name)
         for name in reversed(self.best.reachable):
             if name in self.best.bodies:
-                self.attempt(functools.partial(_entered_at, name))
+                self.attempt(with_entry, self.best.bodies[name])
         for name in reversed(self.best.reachable[:-1]):
             self._halve(name)
-        self.attempt(_without_idle_parameters)
+        self.attempt(_cut, self.best.entry_name, (), True, False)  # It drops the parameters that nothing reads.
 
     def _halve(self, name: str) -> None:
         """Removes runs of instructions from a computation, from half of them down to one at a time."""
@@ -137,7 +134,8 @@ class _Shrinker:
             names = [node.name for node in self.best.bodies[name].nodes if node.opcode != "parameter"]
             length = max((min(length, len(names)) + 1) // 2, 1)
             for start in reversed(range(0, len(names), length)):
-                any(map(self.attempt, _cuts(name, set(names[start : start + length]), name == self.best.entry_name)))
+                ways = _CUTS if name == self.best.entry_name else _CUTS[-1:]
+                any(self.attempt(_cut, name, set(names[start : start + length]), *way) for way in ways)
 
 
 def _smaller_sizes(module: Module) -> Iterator[tuple[int, int]]:
@@ -148,14 +146,7 @@ def _smaller_sizes(module: Module) -> Iterator[tuple[int, int]]:
         yield from ((size, each) for each in (1, *itertools.islice(free, _SIZES_TRIED)))
 
 
-def _cuts(name: str, gone: Collection[str], is_entry: bool) -> Iterator[Callable[[Module], Module]]:
-    """The ways to do without some instructions, the most thorough first."""
-    ways = [(True, True), (False, True), (True, False), (False, False)] if is_entry else [(False, False)]
-    for new_inputs, new_outputs in ways:
-        yield functools.partial(_cut, name, gone, new_inputs, new_outputs)
-
-
-def _cut(name: str, gone: Collection[str], new_inputs: bool, new_outputs: bool, module: Module) -> Module:
+def _cut(module: Module, name: str, gone: Collection[str], new_inputs: bool, new_outputs: bool) -> Module:
     """A removed value becomes a parameter, or else an operand of its shape or ones.
 
     With `new_outputs`, the result is whatever then has no user.
@@ -192,8 +183,9 @@ def _cut(name: str, gone: Collection[str], new_inputs: bool, new_outputs: bool, 
     if new_inputs:
         parameters = as_parameters([n for n in nodes.values() if n.name in live and n.opcode == "parameter"])
     changed = replace(body, nodes=(*parameters, *kept), root=root)
-    module = module.with_bodies({**module.bodies, name: changed}) if name != module.entry_name else module
-    return with_entry(module, changed if name == module.entry_name else module.entry_body)
+    if name == module.entry_name:
+        return with_entry(module, changed)
+    return with_entry(module.with_bodies({**module.bodies, name: changed}), module.entry_body)
 
 
 def _add_ones(nodes: dict[str, Node], namer: Namer, name: str, shape: Shape) -> str:
@@ -206,9 +198,8 @@ def _add_ones(nodes: dict[str, Node], namer: Namer, name: str, shape: Shape) -> 
         one = _add_ones(nodes, namer, namer.fresh("one"), Shape.array(shape.element_type))
         nodes[name] = Node(name, "broadcast", shape, (one,), {"dimensions": ()})
     else:
-        nodes[name] = Node(
-            name, "constant", shape, attrs={"value": Literal(shape, np.ones((), shape.element_type.dtype))}
-        )
+        value = Literal(shape, np.ones((), shape.element_type.dtype))
+        nodes[name] = Node(name, "constant", shape, attrs={"value": value})
     return name
 
 
@@ -223,19 +214,10 @@ def _unrolled(module: Module) -> Module:
     return unrolled
 
 
-def _entered_at(name: str, module: Module) -> Module:
-    return with_entry(module, module.bodies[name])
-
-
-def _without_idle_parameters(module: Module) -> Module:
-    return _cut(module.entry_name, (), True, False, module)
-
-
 def _without_metadata(module: Module) -> Module:
     """A bug report need not carry the names of its author's files."""
-
-    def bare(node: Node) -> Node:
-        return node._replace(metadata=NO_METADATA)
-
-    bodies = {name: replace(body, nodes=tuple(map(bare, body.nodes))) for name, body in module.bodies.items()}
+    bodies = {
+        name: replace(body, nodes=tuple(node._replace(metadata=NO_METADATA) for node in body.nodes))
+        for name, body in module.bodies.items()
+    }
     return replace(module, bodies=bodies, frames=FrameTables())

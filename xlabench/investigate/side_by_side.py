@@ -14,10 +14,10 @@ from xlabench.backends.api import compile_options
 from xlabench.backends.backend import Backend, Estimate
 from xlabench.backends.executable import Executable
 from xlabench.backends.memory_report import Memory
-from xlabench.backends.options import CompileKeywords, CompileOptions
+from xlabench.backends.options import CompileKeywords, CompileOptions, split_keywords
 from xlabench.backends.registry import DEFAULT, XLA, find_backend
 from xlabench.backends.timing import Timing, check_seconds
-from xlabench.backends.units import bytes_text, seconds_text
+from xlabench.backends.units import bytes_text, error_text, seconds_text, text_table
 from xlabench.core import Error, Literal
 from xlabench.evaluator import Run
 from xlabench.investigate.clock import timed
@@ -26,15 +26,13 @@ from xlabench.investigate.finding import (
     Finding,
     WorkbenchCall,
     difference_text,
-    error_text,
-    examined,
-    text_table,
+    line_of,
+    seeded_run,
     tolerance_for,
     worst_error,
 )
 from xlabench.ir import Instruction, Module, Source
 from xlabench.ops import Trait
-from xlabench.ops.options import RUN_KEYWORDS
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +58,9 @@ class Side:
     @property
     def figures(self) -> dict[str, str]:
         copies = [each for each in self.kernels if _only_moves(each)]
-        estimate = self.estimate and f"an estimated {seconds_text(self.estimate.seconds)} on the {self.estimate.device}"
+        estimate = (
+            self.estimate and f"an estimated {seconds_text(self.estimate.seconds)} on the {self.estimate.card.name}"
+        )
         return {
             "kernels": f"{len(self.kernels):,}",
             "fusions": f"{sum(each.opcode == 'fusion' for each in self.kernels):,}",
@@ -71,7 +71,7 @@ class Side:
         }
 
 
-class Product(NamedTuple):
+class LineLayouts(NamedTuple):
     """The dots and convolutions of one line, each by the layouts of its operands and its result on either side."""
 
     source: Source | None
@@ -116,6 +116,12 @@ class BackendComparison(Finding):
         return self.first.backend, self.second.backend
 
     @property
+    def rows(self) -> list[tuple[str, str, str]]:
+        """Each figure's name, and its text on either side."""
+        first, second = self.first.figures, self.second.figures
+        return [(name, first[name], second[name]) for name in first]
+
+    @property
     def verdict(self) -> str:
         first, second, name = self.first, self.second, self.module.name
         if self.error is None or first.result is None or second.result is None:
@@ -124,24 +130,24 @@ class BackendComparison(Finding):
         error = f"an error of {error_text(self.error)}, {side} {error_text(self.tolerance)}"
         if math.isinf(self.error):
             error = difference_text(first.result, second.result)
-        return f"{name} on {self.names[0]} {verb} {self.names[1]}: {error}"
+        return f"{name} on {first.backend} {verb} {second.backend}: {error}"
 
     def kernels_by_line(self) -> dict[Source | None, tuple[list[Instruction], list[Instruction]]]:
         """Each side's kernels, under the line of the instruction that each ends in."""
         lines: dict[Source | None, tuple[list[Instruction], list[Instruction]]] = defaultdict(lambda: ([], []))
         for number, side in enumerate((self.first, self.second)):
             for kernel in side.kernels:
-                lines[_line(kernel)][number].append(kernel)
+                lines[line_of(kernel)][number].append(kernel)
         return dict(sorted(lines.items(), key=lambda item: item[0] or Source("~", 0)))
 
     @cached_property
-    def layouts(self) -> list[Product]:
+    def layouts(self) -> list[LineLayouts]:
         lines: dict[Source | None, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
         for number, side in enumerate((self.first, self.second)):
-            for each in (each for part in side.module.computations for each in part.instructions):
+            for each in side.module.instructions:
                 if text := product_layouts(each):
-                    lines[_line(each)][number].add(text)
-        return [Product(source, tuple(sorted(a)), tuple(sorted(b))) for source, (a, b) in lines.items()]
+                    lines[line_of(each)][number].add(text)
+        return [LineLayouts(source, tuple(sorted(a)), tuple(sorted(b))) for source, (a, b) in lines.items()]
 
     def workbench(self) -> WorkbenchCall:
         if self.run is None:
@@ -149,23 +155,12 @@ class BackendComparison(Finding):
         return WorkbenchCall.of(self.run, backend=self.first.backend, tab="values")
 
     def __repr__(self) -> str:
-        first, second = self.first, self.second
-        rows = [
-            ("", *self.names),
-            *zip(first.figures, first.figures.values(), second.figures.values()),
-        ]
-        return "\n".join(map(str, filter(None, (self.verdict, self.first_difference, text_table(rows)))))
-
-
-def _line(instruction: Instruction) -> Source | None:
-    inside = instruction.called_computations[0].instructions[::-1] if instruction.opcode == "fusion" else ()
-    source = next((each.source for each in (*inside, instruction) if each.source), None)
-    return source and source._replace(function="")
+        lines = self.verdict, self.first_difference, text_table(("", *self.names), self.rows)
+        return "\n".join(map(str, filter(None, lines)))
 
 
 def _only_moves(kernel: Instruction) -> bool:
-    inside = kernel.called_computations[0].instructions if kernel.opcode == "fusion" else [kernel]
-    opcodes = {each.opcode for each in inside} - {"parameter", "bitcast"}
+    opcodes = {each.opcode for each in kernel.fused_instructions or [kernel]} - {"parameter", "bitcast"}
     return bool(opcodes) and opcodes <= {"copy", "transpose"}
 
 
@@ -182,9 +177,8 @@ def product_layouts(instruction: Instruction) -> str | None:
             {dims.kernel_output: "O", dims.kernel_input: "I", **dict(zip(dims.kernel_spatial[::-1], "WHD"))},
             {dims.output_batch: "N", dims.output_feature: "C", **dict(zip(dims.output_spatial[::-1], "WHD"))},
         )
-        return " ".join(
-            "".join(names.get(d, "?") for d in each.minor_to_major[::-1]) for names, each in zip(roles, shapes)
-        )
+        orders = ([names.get(d, "?") for d in each.minor_to_major[::-1]] for names, each in zip(roles, shapes))
+        return " ".join(map("".join, orders))
     if node.has(Trait.CONTRACTION) or target.startswith("__cublas"):
         return f"{shapes[0]} · {shapes[1]} → {shapes[-1]}"
     return None
@@ -216,16 +210,15 @@ def compare_backends(
         True
     """
     check_seconds(seconds)
-    if isinstance(backends, str) or len(backends) != 2:
+    if not isinstance(backends, tuple | list) or len(backends) != 2:
         raise Error(f"backends names two, such as ('cpu', 'xla-cpu'), not {backends!r}")
-    keywords: dict[str, Any] = dict(options)
-    running = {name: keywords.pop(name) for name in RUN_KEYWORDS if name in keywords}
+    running, keywords = split_keywords(options)
     first, second = map(find_backend, backends)
     for_first = {name: value for name, value in keywords.items() if name in first.keywords and name != "off"}
     for_second = {name: value for name, value in keywords.items() if name in second.keywords or name not in for_first}
     pair = [(each, compile_options(module, each, own)) for each, own in ((first, for_first), (second, for_second))]
     is_run = bool(arguments) or not any(backend.why_not_timed() for backend, _ in pair)
-    run = examined(module, arguments, running) if is_run else None
+    run = seeded_run(module, arguments, running) if is_run else None
     ours, theirs = (_side(module, backend, chosen, run, seconds) for backend, chosen in pair)
     return BackendComparison(module, ours, theirs, tolerance_for(module, tolerance), run)
 
@@ -237,6 +230,5 @@ def _side(module: Module, backend: Backend, options: CompileOptions, run: Run | 
     executable = backend.compile(run.module, options, run.options)
     result, is_timed = executable.run(run), executable.is_timed and not backend.why_not_timed()
     time = timed(executable, run.arguments, seconds).timing if is_timed else None
-    return Side(
-        backend.name, executable.memory, time, None if time else backend.estimate(module, options), result, executable
-    )
+    estimate = None if time else backend.estimate(module, options)
+    return Side(backend.name, executable.memory, time, estimate, result, executable)

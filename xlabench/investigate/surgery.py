@@ -36,7 +36,8 @@ def extract_instruction(module: Module, instruction: str | Instruction, *, depth
         >>> xb.extract_instruction(module, "y").instruction_count
         2
     """
-    target = _find(module, instruction)
+    check_module(module)
+    target = module[instruction]
     if depth is not None and not (isinstance(depth, int) and depth >= 0):
         raise Error(f"depth is a count of levels, or None for all, not {depth!r}")
     body, kept, level = target.body, {target.name}, [target.name]
@@ -83,7 +84,8 @@ def replace_instruction(module: Module, instruction: str | Instruction, replacem
         >>> xb.evaluate(xb.replace_instruction(module, "y", 10), 1)
         f32[] 11.
     """
-    target = _find(module, instruction)
+    check_module(module)
+    target = module[instruction]
     edit = ModuleEditor(module, "replace-instruction")
     editor = edit.edit(target.body.name)
     try:
@@ -95,20 +97,13 @@ def replace_instruction(module: Module, instruction: str | Instruction, replacem
     return result
 
 
-def _find(module: Module, instruction: str | Instruction) -> Instruction:
-    check_module(module)
-    return module[instruction]
-
-
 def _replacement(editor: Editor, target: Instruction, replacement: Any) -> Node:
     node = target.node
     if isinstance(replacement, str | Instruction):
         is_local = isinstance(replacement, str) and replacement in editor
         other = target.module[f"{editor.name}/{replacement}" if is_local else replacement]
         if other.body is not target.body or other == target:
-            raise Error(
-                f"%{node.name} can only be replaced with another instruction of {editor.name}, not {other.path}"
-            )
+            raise Error(f"only another instruction of {editor.name} can replace %{node.name}, not {other.path}")
         if node.name in post_order([other.name], lambda name: editor[name].operands):
             raise CycleError(node.name, other.name)
         return other.node
@@ -145,7 +140,7 @@ def _inlined(editor: Editor, node: Node, part: Module) -> Node:
     return editor[transplant(editor, entry, entry.nodes, given, at=node)[entry.root]]
 
 
-def unshared(module: Module) -> Module:
+def flatten_call_graph(module: Module) -> Module:
     """With a copy of a computation for each further call of it, so that each instruction has one scope and one line."""
     bodies, namer, claimed = dict(module.bodies), Namer(module.bodies), set[str]()
     pending, room = [module.entry_name], _MOST_COPIED
@@ -166,8 +161,8 @@ def unshared(module: Module) -> Module:
         if body.callees:
             nodes = (node.with_callees(own) if node.has(Trait.CONTROL_FLOW) else node for node in body.nodes)
             bodies[body.name] = replace(body, nodes=tuple(nodes))
-    if len(bodies) == len(module.bodies):
-        return module
-    return module.with_bodies(
-        {name: bodies[name] for name in post_order([module.entry_name], lambda n: bodies[n].callees)}
+    return (
+        module
+        if len(bodies) == len(module.bodies)
+        else with_entry(module.with_bodies(bodies), bodies[module.entry_name])
     )

@@ -8,22 +8,22 @@ import math
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Executor, as_completed
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Unpack
 
 from xlabench.backends.api import compile, compile_options
-from xlabench.backends.options import CompileKeywords
+from xlabench.backends.options import CompileKeywords, as_list, split_keywords
 from xlabench.backends.registry import DEFAULT, XLA, find_backend
-from xlabench.backends.timing import Timing
-from xlabench.backends.units import bytes_text, seconds_text
+from xlabench.backends.timing import Timing, check_seconds
+from xlabench.backends.units import bytes_text, error_text, seconds_text, text_table
 from xlabench.core import ElementType, Error, Literal
 from xlabench.core.errors import failure_text
-from xlabench.evaluator import Run, evaluate, run_options
-from xlabench.investigate.clock import machine, timed
-from xlabench.investigate.finding import Finding, WorkbenchCall, error_text, examined, relative_error, text_table
+from xlabench.evaluator import Run, execute, run_options
+from xlabench.investigate.clock import machine_lock, timed
+from xlabench.investigate.finding import Finding, WorkbenchCall, relative_error, seeded_run
 from xlabench.investigate.progress import Progress, progress_bar
 from xlabench.investigate.traffic import communication
 from xlabench.ir import Instruction, Module
-from xlabench.ops.options import RUN_KEYWORDS
 from xlabench.passes import LowerPrecision
 from xlabench.spmd import partition_count, with_shardings
 
@@ -91,10 +91,10 @@ class Point(Finding):
     def texts(self) -> dict[str, str]:
         """Each figure that it has, under its heading."""
         texts = {} if self.error is None else {"error": error_text(self.error)}
-        if self.time is not None:
-            texts |= (
-                {"estimated time": seconds_text(self.time.median)} if self.is_estimate else {"time": repr(self.time)}
-            )
+        if self.time and self.is_estimate:
+            texts["estimated time"] = seconds_text(self.time.median)
+        elif self.time:
+            texts["time"] = repr(self.time)
         if self.peak_bytes is not None:
             texts["peak of a device" if self.is_sharded else "peak memory"] = bytes_text(self.peak_bytes)
         return texts if self.sent_bytes is None else texts | {"sent by a device": bytes_text(self.sent_bytes)}
@@ -125,7 +125,7 @@ class Sweep(Finding):
     run: Run
     points: tuple[Point, ...]
 
-    @property
+    @cached_property
     def best(self) -> tuple[Point, ...]:
         """The trade-offs: the points with a finite error that no other beats, fastest first."""
         usable = [(f[1], point) for point in self.points if (f := point.figures) and math.isfinite(f[0])]
@@ -136,19 +136,19 @@ class Sweep(Finding):
     def failed(self) -> tuple[Point, ...]:
         return tuple(point for point in self.points if point.problem)
 
-    @property
+    @cached_property
     def headings(self) -> list[str]:
         return list(dict.fromkeys(name for point in self.points for name in point.texts))
 
     @property
     def rows(self) -> list[dict[str, Any]]:
         """The table as plain values, as `pandas.DataFrame` takes it."""
-        best, rows = self.best, []
+        rows = []
         for p in self.points:
             figures = {"error": p.error, "seconds": p.time and p.time.median, "peak_bytes": p.peak_bytes}
             figures |= {"sent_bytes": p.sent_bytes} if p.is_sharded else {}
             figures |= {"is_estimate": p.is_estimate} if "estimated time" in self.headings else {}
-            rows.append({**p.labels, **figures, "best": p in best, "problem": p.problem})
+            rows.append({**p.labels, **figures, "best": p in self.best, "problem": p.problem})
         return rows
 
     def workbench(self) -> WorkbenchCall:
@@ -156,14 +156,13 @@ class Sweep(Finding):
         return self.best[0].workbench() if self.best else WorkbenchCall.of(self.run)
 
     def __repr__(self) -> str:
-        best, rows = self.best, [("", *self.points[0].labels, *self.headings, "")]
+        rows = []
         for point in self.points:
             remark = (point.problem or "").partition("\n")[0] if point.was_tried else "not tried"
             figures = (point.texts.get(name, "") for name in self.headings)
-            rows.append(("*" if point in best else "", *point.labels.values(), *figures, remark))
-        return (
-            f"{self.run.module.name}: {len(self.points)} points; * marks the best trade-offs\n{text_table(rows, 200)}"
-        )
+            rows.append(("*" if point in self.best else "", *point.labels.values(), *figures, remark))
+        table = text_table(("", *self.points[0].labels, *self.headings, ""), rows, 200)
+        return f"{self.run.module.name}: {len(self.points)} points; * marks the best trade-offs\n{table}"
 
 
 def sweep(
@@ -208,8 +207,10 @@ def sweep(
     """
     if executor is not None and not isinstance(executor, Executor):
         raise Error("executor must be a concurrent.futures.Executor; a Dask client gives one with .get_executor()")
-    keywords: dict[str, Any] = dict(options)
-    running = {name: keywords.pop(name) for name in RUN_KEYWORDS if name in keywords}
+    if progress is not None and not callable(progress):
+        raise Error(f"progress is a function of the points done and their total, not {progress!r}")
+    check_seconds(seconds)
+    running, keywords = split_keywords(options)
     run = Run(module, (), run_options(module, running))
     axes = {"passes": _pipelines(passes), "layouts": _layout_choices(layouts), "dtype": _types(dtypes)}
     axes |= {"shardings": _sharding_choices(shardings), "mesh": _meshes(meshes)}
@@ -218,7 +219,7 @@ def sweep(
     chosen = find_backend(backend)
     compile_options(module, chosen, {key: each for key, each in keywords.items() if key != "card" or not is_sharded})
     is_run = bool(arguments) or not (is_sharded or chosen.why_not_timed())
-    run = examined(module, arguments, running) if is_run else run
+    run = seeded_run(module, arguments, running) if is_run else run
     points = []
     for choice in itertools.product(*axes.values()):
         labels = {name: label for name, (label, _) in zip(axes, choice) if name in swept}
@@ -227,7 +228,7 @@ def sweep(
     if not points:
         raise Error(f"there is nothing to try: {next(name for name in axes if not axes[name])} is empty")
     outcomes: dict[int, dict[str, Any]] = {}
-    reference = evaluate(module, *run.arguments, **run.options.keywords) if is_run else None
+    reference = execute(run) if is_run else None
     work = _outcomes(points, reference, seconds, executor)
     line = contextlib.nullcontext(progress) if progress else progress_bar(f"Sweeping {module.name}")
     with line as report, contextlib.closing(work), contextlib.suppress(KeyboardInterrupt):
@@ -266,7 +267,7 @@ def _measure(point: Point, reference: Literal | None, seconds: float) -> dict[st
     """The fields of a point that measuring fills in. Without a reference, nothing is run."""
     run, backend, fields = point.run, find_backend(point.backend), dict[str, Any]()
     try:
-        with machine(alone=False):
+        with machine_lock(alone=False):
             module, keywords = point.module, {k: each for k, each in point.keywords.items() if k in backend.keywords}
             options = compile_options(module, backend, {"passes": point.passes, **keywords})
             if reference is None:
@@ -276,9 +277,7 @@ def _measure(point: Point, reference: Literal | None, seconds: float) -> dict[st
                 fields["error"] = relative_error(executable(*run.arguments).value, reference.value)
                 fields["peak_bytes"] = executable.memory.peak_bytes
             if point.is_sharded:
-                by_xla = (
-                    compile(module, point.backend, **keywords) if "flags" in backend.keywords else compile(module, XLA)
-                )
+                by_xla = compile(module, backend.name, **keywords) if backend.has_own_passes else compile(module, XLA)
                 sent = communication(by_xla, card=point.keywords.get("card"))
                 return fields | _estimated(sent.seconds + sent.compute_seconds) | {"sent_bytes": sent.sent_bytes}
             if reference is None or not executable.is_timed or backend.why_not_timed():
@@ -297,34 +296,29 @@ def _failure(error: Exception) -> dict[str, Any]:
     return {"problem": failure_text(error)}
 
 
-def _listed(choices: Any, what: str) -> list[Any]:
-    if isinstance(choices, str) or not isinstance(choices, Iterable):
-        raise Error(f"{what} takes a list of choices, such as [{choices!r}]")
-    return list(choices)
+def _choices(given: Any, what: str) -> list[Any]:
+    """None leaves the program as it is."""
+    if given is not None and (isinstance(given, str | Mapping) or not isinstance(given, Iterable)):
+        raise Error(f"{what} takes a list of choices, such as [{given!r}]")
+    return as_list(given)
 
 
 def _pipelines(passes: Any) -> list[tuple[str, Any]]:
-    def steps(pipeline: Any) -> list[Any] | None:
-        if pipeline is None:
-            return None
-        return list(pipeline) if isinstance(pipeline, Iterable) and not isinstance(pipeline, str) else [pipeline]
+    def label(steps: list[Any]) -> str:
+        return " + ".join(str(getattr(step, "name", step)) for step in steps) or "no passes"
 
-    def label(pipeline: list[Any] | None) -> str:
-        return (
-            "default" if pipeline is None else " + ".join(str(getattr(p, "name", p)) for p in pipeline) or "no passes"
-        )
-
-    if isinstance(passes, Mapping):
-        return [(str(name), steps(pipeline)) for name, pipeline in passes.items()]
-    return [(label(each), each) for each in map(steps, [None] if passes is None else _listed(passes, "passes"))]
+    choices = passes.values() if isinstance(passes, Mapping) else _choices(passes, "passes")
+    pipelines = [None if each is None else as_list(each) for each in choices]
+    labels = ["default" if each is None else label(each) for each in pipelines]
+    return list(zip(map(str, passes) if isinstance(passes, Mapping) else labels, pipelines))
 
 
 def _dicts(given: Any, what: str, example: str) -> list[dict[Any, Any]]:
     """From a list of them, or from the choices for each key."""
     if isinstance(given, Mapping):
-        options = [_listed(each, f"{what}[{key!r}]") for key, each in given.items()]
+        options = [_choices(each, f"{what}[{key!r}]") for key, each in given.items()]
         given = [dict(zip(given, chosen)) for chosen in itertools.product(*options)]
-    for each in (dicts := [each or {} for each in _listed(given, what)]):
+    for each in (dicts := [each or {} for each in _choices(given, what)]):
         if not isinstance(each, Mapping):
             raise Error(f"each of {what} is a dict such as {example}, not {each!r}")
     return [{key.path if isinstance(key, Instruction) else key: v for key, v in each.items()} for each in dicts]
@@ -335,7 +329,7 @@ def _labelled(choice: Mapping[Any, Any]) -> tuple[str, Any]:
 
 
 def _layout_choices(layouts: Any) -> list[tuple[str, Any]]:
-    choices = _dicts([None] if layouts is None else layouts, "layouts", "{'w': '{0,1}'}")
+    choices = _dicts(layouts, "layouts", "{'w': '{0,1}'}")
     return [_labelled({key: layout for key, layout in each.items() if layout is not None}) for each in choices]
 
 
@@ -354,11 +348,9 @@ def _meshes(meshes: Any) -> list[tuple[str, Any]]:
             return "×".join(map(str, sizes))
         return _labelled(sizes)[0] if isinstance(sizes, Mapping) else str(mesh or "as given")
 
-    if isinstance(meshes, Mapping):
-        raise Error(f"meshes takes a list of choices, such as [{meshes!r}]")
-    return [(label(each), each) for each in ([None] if meshes is None else _listed(meshes, "meshes"))]
+    return [(label(each), each) for each in _choices(meshes, "meshes")]
 
 
 def _types(dtypes: Any) -> list[tuple[str, Any]]:
-    names = [str(ElementType.of(each or "f32")) for each in (["f32"] if dtypes is None else _listed(dtypes, "dtypes"))]
+    names = [str(ElementType.of(each or "f32")) for each in _choices(dtypes, "dtypes")]
     return list(zip(names, names))

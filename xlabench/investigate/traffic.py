@@ -5,21 +5,20 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Unpack
 
-from xlabench.analysis.executions import trips_of
 from xlabench.analysis.resharding import CauseWriter
-from xlabench.analysis.rollup import RolledUp
+from xlabench.analysis.rollup import RolledUp, merged_scopes
 from xlabench.backends import compile
 from xlabench.backends.executable import Executable
 from xlabench.backends.gpu.cards import Card
 from xlabench.backends.options import BackendKeywords
 from xlabench.backends.registry import XLA, find_backend
-from xlabench.backends.units import bytes_text, seconds_text
-from xlabench.backends.xla.estimates import estimate_on
+from xlabench.backends.units import bytes_text, seconds_text, text_table
+from xlabench.backends.xla.estimates import estimate_on, notes_on_loops
 from xlabench.backends.xla.executable import XlaExecutable
 from xlabench.backends.xla.folder import DumpFolder
 from xlabench.backends.xla.targets import find_target
@@ -27,13 +26,33 @@ from xlabench.core import Displayable, Error, plural
 from xlabench.interop.compilation import PARTITIONER
 from xlabench.interop.conversion import require_jax
 from xlabench.investigate.collectives import Collective, CollectiveReader
-from xlabench.investigate.finding import text_table
 from xlabench.investigate.interconnects import Interconnect, find_interconnect
 from xlabench.ir import Instruction, Module
 from xlabench.ir.mesh import Mesh, MeshAxis, numbers
 from xlabench.ir.module import check_module
 from xlabench.spmd import mesh_of, partition_count, propagated
 from xlabench.spmd.partitioning import ready_for_xla
+
+COLUMNS = ("collective", "over", ">result", ">runs", ">estimate", "where", "why")
+_LAYER_NUMBER = re.compile(r"(?<=[_.\[/])\d+")
+
+
+class Repeats(tuple[Collective, ...]):
+    """Collectives that differ only in the number of their layer. They share a row, with the first one's reason."""
+
+    @property
+    def seconds(self) -> float:
+        return sum(each.seconds for each in self)
+
+    @property
+    def scopes(self) -> list[str]:
+        return merged_scopes(user.scope for each in self for user, _ in each.serves if user.scope)
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        """The axes, the size of one, and the runs and the time of all."""
+        runs = sum(each.count for each in self)
+        return ", ".join(self[0].axes), bytes_text(self[0].bytes), f"{runs:,}", seconds_text(self.seconds)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,34 +98,30 @@ class Communication(RolledUp[int], Displayable):
 
     @property
     def notes(self) -> list[str]:
-        loops = (each for part in self.module.computations for each in part.instructions if each.opcode == "while")
-        unknown = self.collectives and any(trips_of(each) is None for each in loops)
-        return ["A loop whose trip count depends on data counts as one iteration."] if unknown else []
+        return notes_on_loops(self.module) if self.collectives else []
+
+    @cached_property
+    def repeats(self) -> list[Repeats]:
+        """The collectives, with those of repeated layers together."""
+        groups: dict[Hashable, list[Collective]] = {}
+        for each in self.collectives:
+            unnumbered = _LAYER_NUMBER.sub("#", f"{each.scope}: {each.reason}")
+            groups.setdefault((each.opcode, each.axes, each.bytes, each.source, unnumbered), []).append(each)
+        return sorted(map(Repeats, groups.values()), key=lambda each: (not each[0].is_conspicuous, -each.seconds))
 
     @property
-    def estimate(self) -> str:
-        links = " and ".join(dict.fromkeys(each.name for each in self.interconnects.values()))
-        compute = f"{seconds_text(self.compute_seconds)} of compute on the {self.card.name}"
-        return f"an estimated {seconds_text(self.seconds)} on {links}, beside {compute}"
+    def links(self) -> str:
+        return " and ".join(dict.fromkeys(each.name for each in self.interconnects.values()))
 
     def __repr__(self) -> str:
         title = f"{self.module.name} on {self.mesh}, {self.compiler}: {plural(len(self.collectives), 'collective')}"
         if not self.collectives:
             return title
-        rows = [
-            (
-                c.opcode,
-                ",".join(c.axes),
-                bytes_text(c.bytes),
-                f"×{c.count:,}",
-                seconds_text(c.seconds),
-                c.scope,
-                c.reason,
-            )
-            for c in self.collectives
-        ]
-        sent = f"Each device sends {bytes_text(self.sent_bytes)}: {self.estimate}"
-        return "\n".join([title, sent, text_table(rows, 40), *self.notes])
+        rows = [(each[0].opcode, *each.texts, ", ".join(each.scopes), each[0].reason) for each in self.repeats]
+        sent = f"{bytes_text(self.sent_bytes)}: an estimated {seconds_text(self.seconds)} on {self.links}"
+        compute = f"{seconds_text(self.compute_seconds)} of compute on the {self.card.name}"
+        table = text_table(COLUMNS, rows, 40)
+        return "\n".join([title, f"Each device sends {sent}, beside {compute}", table, *self.notes])
 
 
 def communication(
@@ -188,13 +203,8 @@ def _read(
 
 def _likely_mesh(module: Module, count: int) -> Mesh:
     """XLA's text has no mesh, but its lists of devices are mostly that mesh's transposes."""
-    nodes = [node for body in module.bodies.values() for node in body.nodes]
-    texts = [
-        text
-        for node in nodes
-        for text in (node.attrs.get("replica_groups"), node.sharding and node.sharding.text)
-        if text
-    ]
+    groups = [node.attrs["replica_groups"] for node in module.nodes if node.attrs.get("replica_groups")]
+    texts = groups + [node.sharding.text for node in module.nodes if node.sharding]
     meshes = [Mesh.parse(found[0]) for text in texts if (found := re.match(r"mesh\[.*?\](?=\s*\{)", text))]
     if named := [each for each in meshes if each.size == count and not each.axes[0][0].startswith("axis_")]:
         return named[0]
@@ -211,5 +221,5 @@ def _likely_mesh(module: Module, count: int) -> Mesh:
 def _links(given: Any, mesh: Mesh, card: Card) -> dict[str, Interconnect]:
     by_axis = dict(given) if isinstance(given, Mapping) else dict.fromkeys(mesh.shape, given)
     for name in by_axis:
-        mesh.size_of(MeshAxis(name))
+        mesh.size_of(MeshAxis(str(name)))
     return {name: find_interconnect(by_axis.get(name), card.name) for name in mesh.shape}

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlabench.backends.units import bytes_text
+from xlabench.backends.units import bytes_text, telling_digits
 from xlabench.core import Array, Layout, Shape
 from xlabench.core.integers import ceil_div, round_up
-from xlabench.views import colors, units
+from xlabench.views import colors
 from xlabench.views.literal import Index, element_text, fits_in_table, grids, index_text
 from xlabench.views.markup import Html, join, note, tag
 
@@ -57,7 +57,7 @@ def faces_of(shape: Shape, values: Array | None) -> Faces:
     numbers = {index: n for n, index in enumerate(np.ndindex(*corner))}
     run = math.prod(corner[-2:] if shape.rank > 2 and math.prod(corner[:-2]) > 1 else corner[-1:])
     shown = [] if values is None else values[tuple(slice(size) for size in corner)].ravel().tolist()
-    digits = units.telling_digits(shown, 2)
+    digits = telling_digits(shown, 2)
 
     def face(index: Index) -> Face:
         has_value = values is not None and all(i < n for i, n in zip(index, values.shape))
@@ -92,9 +92,8 @@ def _with_padding(shape: Shape) -> Sequence[int]:
     sizes = layout_of(shape).padded_dimensions or shape.dimensions
     padded = [round_up(size, tiles.get(d, 1)) for d, size in enumerate(sizes)]
     wanted = (*corner[:-2], *padded[-2:])
-    return (
-        wanted if corner == shape.dimensions and math.prod(wanted) <= _WHOLE_UP_TO and fits_in_table(wanted) else corner
-    )
+    has_room = corner == shape.dimensions and math.prod(wanted) <= _WHOLE_UP_TO and fits_in_table(wanted)
+    return wanted if has_room else corner
 
 
 def logical_html(shape: Shape, faces: Faces) -> Html:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from xlabench.views import colors, units
+from xlabench.backends.units import number_text, telling_digits
+from xlabench.views import colors
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Axis:
     label: str
     low: float
     high: float
-    show: Callable[[float], str] = units.number
+    show: Callable[[float], str] = number_text
     log: bool = False
     base: int = 10
     """2 puts ticks at multiples of a power of two, for bytes."""
@@ -45,9 +46,9 @@ class Axis:
             values = [k * step for k in range(math.ceil(low / step), math.floor(high / step) + 1)]
         else:
             values = [low]
-        if self.show is units.number:
-            digits = units.telling_digits(values)
-            return [(value, units.number(value, digits)) for value in values]
+        if self.show is number_text:
+            digits = telling_digits(values)
+            return [(value, number_text(value, digits)) for value in values]
         return [(value, self.show(value)) for value in values]
 
 

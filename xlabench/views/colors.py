@@ -3,16 +3,8 @@
 Fills are translucent, so that the page's own text colour reads on them in a light theme and in a dark one.
 """
 
-BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW = (
-    "#2b83c6",
-    "#e69f00",
-    "#009e73",
-    "#cc79a7",
-    "#56b4e9",
-    "#d55e00",
-    "#d6c932",
-)
-GREY = "#8a8f98"
+BLUE, ORANGE, GREEN, PINK = "#2b83c6", "#e69f00", "#009e73", "#cc79a7"
+SKY, RED, YELLOW, GREY = "#56b4e9", "#d55e00", "#d6c932", "#8a8f98"
 SERIES = (BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW)
 
 

@@ -6,9 +6,11 @@ from collections import deque
 from collections.abc import Collection
 
 from xlabench.ir import Body, Computation, Instruction, Node, printer
-from xlabench.views.graph_colors import Coloring, Paint
+from xlabench.ir.module import fusion_around
+from xlabench.views.graph_colors import Coloring
 from xlabench.views.graph_svg import MAX_NODES, Opener, Vertex, legend_html, picture_html
-from xlabench.views.markup import Html, clip, join, left_out, links, note
+from xlabench.views.links import links
+from xlabench.views.markup import Html, clip, join, left_out, note
 
 
 class Neighbourhood:
@@ -16,12 +18,10 @@ class Neighbourhood:
 
     def __init__(self, center: Instruction, opened: Collection[str], limit: int = MAX_NODES) -> None:
         self.module = module = center.module
-        self.callers = module.callers[center.body.name]
-        fusion = next((caller for caller in self.callers if caller.opcode == "fusion"), None)
-        if fusion and len(center.body.nodes) < limit:
+        if (fusion := fusion_around(center)) and len(center.body.nodes) < limit:
             center, opened = fusion, {fusion.path, *opened}
-            self.callers = module.callers[center.body.name]
         self.body = body = center.body
+        self.callers = module.callers[body.name]
         self.nodes: dict[str, Node] = {}
         self.open: dict[str, Body] = {}
         queue, seen = deque([center.name]), {center.name}
@@ -59,8 +59,8 @@ class Neighbourhood:
         sources = [node] if node.opcode == "parameter" else [inside[name] for name in node.operands]
         return [outer(passed[s.attrs["number"]]) if s.opcode == "parameter" else (fusion, s.name) for s in sources]
 
-    def hidden_neighbours(self, node: Node) -> int:
-        return len({*node.operands, *self.body.users[node.name]} - self.nodes.keys())
+    def has_hidden_neighbours(self, node: Node) -> bool:
+        return any(name not in self.nodes for name in (*node.operands, *self.body.users[node.name]))
 
 
 def small_fusions(computation: Computation, most: int = 40) -> set[str]:
@@ -77,12 +77,8 @@ def _drawn(fused: Body) -> list[Node]:
 def graph_html(around: Neighbourhood, coloring: Coloring, selected: str | None = None) -> Html:
     drawn = around.instructions()
     numbers = {(fusion, instruction.name): i for i, (fusion, instruction) in enumerate(drawn)}
-    vertices = [
-        instruction_vertex(
-            each, coloring(each), selected, is_dashed=not fusion and around.hidden_neighbours(each.node) > 0
-        )
-        for fusion, each in drawn
-    ]
+    cut_off = {each for fusion, each in drawn if not fusion and around.has_hidden_neighbours(each.node)}
+    vertices = [instruction_vertex(each, coloring, selected)._replace(is_dashed=each in cut_off) for _, each in drawn]
     edges = [
         (numbers[source], i)
         for i, (fusion, instruction) in enumerate(drawn)
@@ -103,19 +99,15 @@ def graph_html(around: Neighbourhood, coloring: Coloring, selected: str | None =
     )
 
 
-def instruction_vertex(
-    instruction: Instruction, paint: Paint, selected: str | None, *, is_dashed: bool = False
-) -> Vertex:
-    node, path = instruction.node, instruction.path
+def instruction_vertex(instruction: Instruction, coloring: Coloring, selected: str | None) -> Vertex:
+    node, path, paint = instruction.node, instruction.path, coloring(instruction)
     shape = clip(str(node.shape), 40)
     if node.opcode == "constant" and node.shape.is_array and node.shape.rank == 0:
         title, name, detail = clip(printer.operands_text(node), 16), shape, ""
     else:
         title, name = clip(str(node.attrs.get("custom_call_target") or node.opcode), 30), clip(instruction.label, 44)
         detail = f"{shape} · {paint.figure}" if paint.figure else shape
-    return Vertex(
-        title, paint, name, detail, repr(instruction), path, path == selected, is_dashed, _opener(instruction)
-    )
+    return Vertex(title, paint, name, detail, repr(instruction), path, path == selected, opener=_opener(instruction))
 
 
 def _opener(instruction: Instruction) -> Opener | None:

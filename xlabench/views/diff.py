@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from xlabench.analysis.diff import ComputationDiff, Diff, DiffLine
-from xlabench.views import units
+from xlabench.core import plural
 from xlabench.views.hlo import computation_fold, line_html, listing
 from xlabench.views.markup import BUDGET, Html, byte_length, clip, heading, join, left_out, note, tag, within
 from xlabench.views.page import render
@@ -48,16 +48,15 @@ def diff_html(diff: Diff, selected: str | None = None, budget: int = BUDGET) -> 
         folds,
         left_out(len(parts) - len(folds), "changed computation"),
         [note(clip(line, 400).replace(" -> ", " → ")) for line in diff.header[:10]],
-        note(units.count(unchanged, "computation"), " unchanged.") if unchanged else None,
+        note(plural(unchanged, "computation"), " unchanged.") if unchanged else None,
     )
 
 
 def _remark(part: ComputationDiff) -> str:
     counts = Counter(line.kind for line in part.lines if line.kind != "same")
     state = ["new"] if part.before is None else ["gone"] if part.after is None else []
-    return ", ".join(state + [f"{count:,} {kind.replace('-', ' ')}" for kind, count in counts.items()]) or (
-        "reordered" if part.reordered else "unchanged"
-    )
+    changes = [f"{count:,} {kind.replace('-', ' ')}" for kind, count in counts.items()]
+    return ", ".join(state + changes) or ("reordered" if part.reordered else "unchanged")
 
 
 def _with_moves(part: ComputationDiff) -> ComputationDiff:
@@ -111,6 +110,9 @@ def _row_html(row: DiffLine | int, selected: str | None) -> Html:
     if row.kind == "same":
         return line_html(instruction, selected)
     sign = tag("del" if is_gone else "ins", _SIGNS[row.kind], title=row.kind.replace("-", " "))
-    details = clip("; ".join(row.details), 400).replace(" -> ", " → ")
-    remark = tag("span.xb-remark", details) if details and row.kind != "moved-in" else None
+    remark = details_html(row.details) if row.kind != "moved-in" else None
     return line_html(instruction, selected, row.kind, sign, remark, is_gone=is_gone)
+
+
+def details_html(details: Sequence[str]) -> Html | None:
+    return tag("span.xb-remark", clip("; ".join(details), 400).replace(" -> ", " → ")) if details else None

@@ -71,15 +71,11 @@ def report(
     sections: dict[str, Callable[[], Content]] = {
         "Passes": lambda: history,
         "HLO after the passes": lambda: bodies_html(final, entry_first(final), None, _UNLIMITED),
-        **(
-            {"Scopes": lambda: scope_graph_html(ScopeGraph(final.entry, {}), by_kind)}
-            if has_scopes(final.entry)
-            else {}
-        ),
+        "Scopes": lambda: scope_graph_html(ScopeGraph(final.entry, {}), by_kind) if has_scopes(final.entry) else None,
         "Graph": lambda: graph_html(around, by_kind),
         "Memory": lambda: memory_html(compiler.memory(*compiled)),
         "Cost": lambda: cost_html(cost(final)),
-        **({"GPU time, an estimate": lambda: render(compiler.estimate(*compiled))} if compiler.cards else {}),
+        "GPU time, an estimate": lambda: render(compiler.estimate(*compiled)) if compiler.cards else None,
         "Layouts": lambda: _signature(final),
         "What the passes changed": lambda: diff_html(diff(module, final), None, _UNLIMITED),
         "HLO as given": lambda: highlighted(str(module), HloLexer()),
@@ -111,9 +107,8 @@ def _optimized(stages: Sequence[Stage]) -> tuple[Module, Content]:
             continue
         changes = stage.diff
         counts = f"{unfused_count(before):,} → {plural(unfused_count(module), 'instruction')}"
-        rows.append(
-            fold((name, tag("span.muted", f" {counts}; {changes.summary}")), diff_html(changes, None, _UNLIMITED))
-        )
+        summary = name, tag("span.muted", f" {counts}; {changes.summary}")
+        rows.append(fold(summary, diff_html(changes, None, _UNLIMITED)))
     return module, (rows, note("Idle: ", [(name, " ") for name in idle]) if idle else None)
 
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 
-from xlabench.core import Array, ElementType
+from xlabench.backends.options import as_list
+from xlabench.core import Array, ElementType, Error, Literal
 from xlabench.views import colors
+from xlabench.views.literal import index_text
 from xlabench.views.markup import Html, facts, join, tag
 from xlabench.views.page import Picture
 
@@ -52,23 +55,34 @@ def _part_html(scalar: Array, label: str) -> Html:
         for bit in field.bits
     ]
     hexadecimal = f"0x{int(''.join(field.bits for field in fields), 2):0{(element_type.bits + 3) // 4}x}"
+    value = f"{scalar.item():.9g}" if element_type.is_float and element_type.bits < 64 else repr(scalar.item())
     extra = _float_facts(scalar) if element_type.is_float else []
     return join(
-        facts(
-            [
-                (
-                    f"{element_type} {label}",
-                    f"{scalar.item():.9g}" if element_type.is_float and element_type.bits < 64 else repr(scalar.item()),
-                ),
-                ("hexadecimal", hexadecimal),
-                *extra,
-            ]
-        ),
+        facts([(f"{element_type} {label}", value), ("hexadecimal", hexadecimal), *extra]),
         tag("div.xb-facets", tag("table.xb-grid.bits", tag("tr", head), tag("tr", cells))),
     )
 
 
-def bits_view(scalar: Array, label: str) -> Picture:
+def bits(value: Any, index: int | Sequence[int] = ()) -> Picture:
+    """Show the sign, exponent and mantissa of one element.
+
+    Args:
+        value: A Literal, an array or a scalar.
+        index: The element's.
+
+    Returns:
+        A picture, which a notebook displays.
+
+    Example:
+        >>> xb.views.bits(np.float16([1, -1.5]), 1)
+        [1] = -1.5: sign 1, exponent 01111, mantissa 1000000000
+    """
+    array = np.asarray(Literal.of(value))
+    index = tuple(as_list(index))
+    is_inside = all(isinstance(i, int | np.integer) and -size <= i < size for i, size in zip(index, array.shape))
+    if len(index) != array.ndim or not is_inside:
+        raise Error(f"{index_text(index)} is not an index of an array of dimensions {list(array.shape)}")
+    scalar, label = np.array(array[index], array.dtype), index_text(index) if index else "scalar"
     is_complex = scalar.dtype.kind == "c"
     parts = {f"{label} real": scalar.real, f"{label} imaginary": scalar.imag} if is_complex else {label: scalar}
     lines = [

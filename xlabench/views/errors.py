@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 
+from xlabench.backends.units import number_text
 from xlabench.core import Array, ElementType, Error, Literal
 from xlabench.evaluator.distance import Distance, as_double, chunks, distance
-from xlabench.views import units
 from xlabench.views.heatmap import color_range, facets, heatmap_html
 from xlabench.views.hlo import shape_html
 from xlabench.views.literal import (
@@ -56,9 +57,8 @@ def _pair_html(actual: Array, reference: Array, apart: Distance, titles: Sequenc
         return note("No elements.")
 
     def panel(title: str, array: Array, span: tuple[float, float] | None = None) -> Content:
-        if fits_in_table(array.shape):
-            return tag("div.xb-legend", title), value_table(array)
-        return tag("div.xb-legend", title), heatmap_html(array, summarize(array), 200, span)
+        picture = value_table(array) if fits_in_table(array.shape) else heatmap_html(array, summarize(array), 200, span)
+        return tag("div.xb-legend", title), picture
 
     if not apart.unequal:
         return join(note("Every element is the same in both."), panel("", actual))
@@ -66,26 +66,22 @@ def _pair_html(actual: Array, reference: Array, apart: Distance, titles: Sequenc
     worst = tuple(map(int, np.unravel_index(np.argmax(errors), errors.shape)))
     values = " against ".join(element_text(array, worst, 9) for array in (actual, reference))
     figures = [
-        ("relative L2 error", units.number(apart.relative, 3)),
-        ("largest error", f"{units.number(float(errors[worst]), 3)} ulp"),
+        ("relative L2 error", number_text(apart.relative, 3)),
+        ("largest error", f"{number_text(float(errors[worst]), 3)} ulp"),
         ("elements that differ", f"{apart.unequal:,} of {actual.size:,}"),
         ("NaN or ∞ in one only", tag("span.bad", f"{apart.mismatched:,}") if apart.mismatched else None),
         (f"worst, at {index_text(worst)}", values),
     ]
     low, high = color_range(facets(reference, summarize(reference))[0])
-    pair = [
-        panel(title, array, (low, high) if low < high else None) for title, array in zip(titles, (actual, reference))
-    ]
+    span = (low, high) if low < high else None
+    pair = panel(titles[0], actual, span), panel(titles[1], reference, span)
     return join(facts(figures), beside(*pair, panel("error in ulps", errors)))
 
 
 def side_by_side_view(actual: Literal, reference: Literal, titles: Sequence[str]) -> Picture:
-    ours, theirs = (
-        [(path, leaf) for path, leaf in leaves(side) if leaf.shape.is_array] for side in (actual, reference)
-    )
-    if [(path, leaf.shape.dimensions) for path, leaf in ours] != [
-        (path, leaf.shape.dimensions) for path, leaf in theirs
-    ]:
+    ours, theirs = ([pair for pair in leaves(side) if pair[1].shape.is_array] for side in (actual, reference))
+    sizes = [[(path, leaf.shape.dimensions) for path, leaf in side] for side in (ours, theirs)]
+    if sizes[0] != sizes[1]:
         raise Error(f"values side by side need the same dimensions, got {actual.shape} and {reference.shape}")
     lines: list[str] = []
     errors: list[float] = []
@@ -103,3 +99,19 @@ def side_by_side_view(actual: Literal, reference: Literal, titles: Sequence[str]
         parts = [parts[i] for i in sorted(range(len(parts)), key=lambda i: -errors[i])]
     content = folded_leaves(parts) if len(parts) != 1 else parts[0][1]()
     return Picture(content, "\n".join(lines[:200]))
+
+
+def side_by_side(actual: Any, reference: Any) -> Picture:
+    """Draw two values beside the error of each element, in ulps of the coarser of their types.
+
+    Args:
+        actual, reference: Literals, arrays or tuples of them, with the same dimensions.
+
+    Returns:
+        A picture, which a notebook displays.
+
+    Example:
+        >>> xb.views.side_by_side(np.float32([1, 2]), np.float32([1, 2]))
+        f32[2]{0}: relative error none, 0 of 2 elements differ
+    """
+    return side_by_side_view(Literal.of(actual), Literal.of(reference), ("actual", "reference"))

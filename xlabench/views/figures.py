@@ -31,14 +31,10 @@ def plots(subject: object) -> Plots:
     raise Error(f"a {type(subject).__name__} has no plot; a Literal, a memory plan, a profile and a comparison have")
 
 
-@plots.register
-def _literal(literal: Literal) -> Plots:
-    return _array(np.asarray(literal))
-
-
+@plots.register(Literal)
 @plots.register(np.ndarray)
-def _array(array: Array) -> Plots:
-    if array.size == 0:
+def _array(value: Literal | Array) -> Plots:
+    if (array := np.asarray(Literal.of(value))).size == 0:
         raise Error("an array with no elements has no plot")
     return {"heatmap": lambda: _heatmap(array), "histogram": lambda: histogram_chart(summarize(array))}
 
@@ -50,10 +46,8 @@ def _memory(memory: Memory) -> Plots:
 
 @plots.register
 def _profile(profile: Profile) -> Plots:
-    roof = profile.roofline
-    return {"kernels": lambda: kernels_chart(profile)} | (
-        {"roofline": lambda: roofline_chart(profile, roof)} if roof else {}
-    )
+    roofline = {"roofline": lambda: roofline_chart(profile, roof)} if (roof := profile.roofline) else {}
+    return {"kernels": lambda: kernels_chart(profile), **roofline}
 
 
 @plots.register
@@ -64,8 +58,7 @@ def _comparison(comparison: Comparison) -> Plots:
 def _heatmap(array: Array) -> Figure:
     from xlabench.views.chart_figure import heatmap_figure
 
-    summary = summarize(array)
-    shown, _ = facets(array, summary)
+    shown, _ = facets(array, summarize(array))
     return heatmap_figure(shown, *color_range(shown))
 
 
@@ -86,7 +79,7 @@ def plot(subject: object, kind: str | None = None) -> Figure:
     from xlabench.views.chart_figure import chart_figure
 
     known = plots(subject)
-    if kind is not None and kind not in known:
+    if kind is not None and kind not in list(known):
         raise Error(f"the plots of this {type(subject).__name__} are {', '.join(known)}, not {kind!r}")
     drawn = known[kind or next(iter(known))]()
     return chart_figure(drawn) if isinstance(drawn, Chart) else drawn

@@ -13,22 +13,8 @@ from pygments.lexers import get_lexer_by_name
 from xlabench.backends.executable import Executable
 from xlabench.core import plural
 from xlabench.views.hlo import shape_html
-from xlabench.views.markup import (
-    BUDGET,
-    Content,
-    Html,
-    clip,
-    facts,
-    fold,
-    heading,
-    join,
-    left_out,
-    link,
-    links,
-    note,
-    tag,
-    within,
-)
+from xlabench.views.links import link, links
+from xlabench.views.markup import BUDGET, Content, Html, clip, facts, fold, heading, join, left_out, note, tag, within
 from xlabench.views.page import render
 
 _MAX_LINES = 500

@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 from xlabench.analysis.resharding import causes_at
 from xlabench.backends.timing import Profile
-from xlabench.backends.units import seconds_text
+from xlabench.backends.units import error_text, seconds_text
 from xlabench.core import Error, Shape, did_you_mean
 from xlabench.investigate.accuracy.meter import Errors
-from xlabench.investigate.finding import error_text
 from xlabench.ir import Instruction, Node, Sharding
 from xlabench.ops import Trait
 from xlabench.views import colors
@@ -59,7 +58,7 @@ def by_kind(instruction: Instruction) -> Paint:
 
 
 def _first_array(shape: Shape) -> Shape | None:
-    return next((leaf for _, leaf in shape.leaves() if leaf.is_array), None)
+    return next((leaf for leaf in shape.arrays if leaf.is_array), None)
 
 
 def by_type(instruction: Instruction) -> Paint:
@@ -94,9 +93,8 @@ def by_sharding(instruction: Instruction) -> Paint:
     order = list(sharding.mesh.shape) if sharding.mesh and names else []
     number = sum(1 << order.index(name) for name in set(names)) - 1 if order else zlib.crc32(str(sharding).encode())
     key = f"split over {' and '.join(dict.fromkeys(names))}" if names else str(sharding)
-    return Paint(
-        colors.SERIES[number % len(colors.SERIES)], 0.45 if mark else 0.25, key, f"{mark}{sharding}", bool(mark)
-    )
+    color = colors.SERIES[number % len(colors.SERIES)]
+    return Paint(color, 0.45 if mark else 0.25, key, f"{mark}{sharding}", bool(mark))
 
 
 def _is_resharded(instruction: Instruction, sharding: Sharding) -> bool:
@@ -152,8 +150,8 @@ def _largest(values: Iterable[float]) -> float:
 
 def by_time(profile: Profile, caveat: str = "") -> Coloring:
     seconds: dict[str, float] = defaultdict(float)
-    for kernel in profile.kernels:
-        seconds[kernel.instruction.path] += kernel.time.median
+    for instruction, time in profile.figures():
+        seconds[instruction.path] += time
     return FigureColoring(seconds, lambda time: seconds_text(time) + caveat, "time")
 
 

@@ -72,13 +72,9 @@ def picture_html(
         transform=f"translate({_PADDING} {_PADDING})",
     )
     picture = svg(placed.width + 2 * _PADDING, placed.height + 2 * _PADDING, label, content)
-    return join(
-        left_out(len(edges) - _MAX_EDGES, "arrow"),
-        tag(
-            "div.xb-graph.large" if placed.width > 1200 else "div.xb-graph",
-            tag("div", picture, style=f"min-width:{_LEAST_SCALE * placed.width:.0f}px"),
-        ),
-    )
+    sized = tag("div", picture, style=f"min-width:{_LEAST_SCALE * placed.width:.0f}px")
+    pane = tag("div.xb-graph.large" if placed.width > 1200 else "div.xb-graph", sized)
+    return join(left_out(len(edges) - _MAX_EDGES, "arrow"), pane)
 
 
 def _box(vertex: Vertex, center: Point) -> Html:

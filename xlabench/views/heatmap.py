@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xlabench.backends.units import number_text, telling_digits
 from xlabench.core import Array
 from xlabench.core.integers import ceil_div
-from xlabench.views import colors, units
+from xlabench.views import colors
 from xlabench.views.chart_svg import rectangle, svg, text
 from xlabench.views.markup import Html, join, note, swatch, tag
 from xlabench.views.summary import Summary, as_real, summarize
@@ -90,10 +91,8 @@ def color_range(shown: Sequence[Facet]) -> tuple[float, float]:
     summary = summarize(np.stack([facet.values for facet in shown]))
     if not summary.finite:
         return 0, 0
-    low, high = (
-        max(summary.low, summary.mean - 3 * summary.deviation),
-        min(summary.high, summary.mean + 3 * summary.deviation),
-    )
+    low = max(summary.low, summary.mean - 3 * summary.deviation)
+    high = min(summary.high, summary.mean + 3 * summary.deviation)
     reach = max(-low, high)
     return (-reach, reach) if low < 0 < high else (low, high)
 
@@ -128,7 +127,7 @@ def _facet_html(facet: Facet, scale: tuple[float, float], outlier: float | None,
     rows, columns = facet.values.shape
     across, down = min(room[0] / columns, 20), min(room[1] / rows, 20)
     width, height, top = columns * across, rows * down, _MARGIN + (12 if facet.label else 0)
-    image = _png(_levels(facet.values, *scale))
+    image, size = _png(_levels(facet.values, *scale)), {"width": round(width), "height": round(height)}
 
     def places(found: Array) -> list[tuple[float, float, float]]:
         cells = np.argwhere(found)[:_MAX_MARKS].tolist()
@@ -140,23 +139,18 @@ def _facet_html(facet: Facet, scale: tuple[float, float], outlier: float | None,
     # Where there are many, as under a mask, their colour shows them and marks would hide all else.
     infinite, nan = np.isinf(facet.values), np.isnan(facet.values)
     signs = places(infinite) if infinite.sum() <= _MAX_MARKS else []
+    crosses = places(nan) if nan.sum() <= _MAX_MARKS else places(nan)[:1]
     return svg(
         max(width, 6 * len(facet.label)) + 2 * _MARGIN,
         top + height + _MARGIN,
         "heat map",
         text(_MARGIN, 11, facet.label, "muted") if facet.label else None,
-        tag(
-            "image", href=image, x=_MARGIN, y=top, width=round(width), height=round(height), preserveAspectRatio="none"
-        ),
+        tag("image", href=image, x=_MARGIN, y=top, **size, preserveAspectRatio="none"),
         rectangle(_MARGIN, top, width, height, fill="none", stroke="#8888"),
         [text(x, y + 3.5, "▲" if value > 0 else "▼", "", "middle") for x, y, value in signs],
         [ring("outlier", x, y) for x, y, _ in places(facet.values == outlier)] if outlier is not None else None,
-        [(ring("nan", x, y), text(x, y + 3.5, "×", "nan", "middle")) for x, y, _ in places(nan)[: _nan_marks(nan)]],
+        [(ring("nan", x, y), text(x, y + 3.5, "×", "nan", "middle")) for x, y, _ in crosses],
     )
-
-
-def _nan_marks(nan: Array) -> int:
-    return _MAX_MARKS if nan.sum() <= _MAX_MARKS else 1
 
 
 def _outlier(shown: Sequence[Facet], summary: Summary) -> float | None:
@@ -171,8 +165,8 @@ def heatmap_html(array: Array, summary: Summary, width: int = 352, span: tuple[f
     shown, total = facets(array, summary)
     room = (width, width // 2) if total == 1 else (88, 88)
     low, high = span or color_range(shown)
-    outlier, digits = _outlier(shown, summary), units.telling_digits([low, high], 3)
-    lowest, highest = (units.number(value, digits) for value in (low, high))
+    outlier, digits = _outlier(shown, summary), telling_digits([low, high], 3)
+    lowest, highest = (number_text(value, digits) for value in (low, high))
     scale = [
         swatch(colors.BLUE if low < 0 < high else "#8882", f"≤ {lowest}" if low > summary.low else lowest),
         swatch("#8882", "0") if low < 0 < high else None,
@@ -193,7 +187,7 @@ def heatmap_html(array: Array, summary: Summary, width: int = 352, span: tuple[f
             scale if summary.finite else None,
             swatch(colors.PINK, "× NaN") if summary.nans else None,
             swatch(colors.tint(colors.GREY, 0.45), ", ".join(signs)) if signs else None,
-            None if outlier is None else f"○ {units.number(outlier, digits)}",
+            None if outlier is None else f"○ {number_text(outlier, digits)}",
         ),
-        note(" ".join(filter(None, remarks))) if any(remarks) else None,
+        note(" ".join(filter(None, remarks))),
     )

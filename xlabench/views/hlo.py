@@ -9,20 +9,18 @@ from xlabench.backends.units import bytes_text
 from xlabench.core import Error, Shape, plural
 from xlabench.ir import Body, Computation, Instruction, Module, Node, printer
 from xlabench.ops import find_op
+from xlabench.views.links import links, origin_html, source_label
 from xlabench.views.markup import (
     BUDGET,
     Content,
     Html,
     byte_length,
-    callers_html,
     clip,
     escape,
     heading,
     join,
     left_out,
-    links,
     note,
-    source_label,
     tag,
     within,
 )
@@ -113,7 +111,7 @@ def line_html(
     node, path = instruction.node, "" if is_gone else instruction.path
     classes = f"xb-line {kind} on" if path == selected else f"xb-line {kind}".strip()
     root = "<em>ROOT</em> " if node.name == instruction.body.root else ""
-    argument = instruction.argument if node.opcode == "parameter" and instruction.argument != node.name else ""
+    argument = "" if instruction.argument == node.name else instruction.argument
     label = f'<span class="xb-remark">{escape(argument, 200)}</span>' if argument else ""
     return Html(
         f'<div class="{classes}" data-i="{escape(path)}">{root}'
@@ -157,9 +155,8 @@ def bodies_html(module: Module, bodies: Sequence[Body], selected: str | None = N
         if budget < 5000:
             break
         share = budget if len(bodies) == 1 else budget * 3 // 4
-        folds[body.name] = _body_html(
-            module, body, selected, share, body is bodies[0] or (all_open and not body.binary_op)
-        )
+        is_open = body is bodies[0] or (all_open and not body.binary_op)
+        folds[body.name] = _body_html(module, body, selected, share, is_open)
         budget -= byte_length(folds[body.name])
     shown = [folds[body.name] for body in bodies if body.name in folds]
     return listing(shown, left_out(len(bodies) - len(shown), "computation", "str(module) gives all of the text."))
@@ -176,23 +173,13 @@ def entry_first(module: Module) -> list[Body]:
 
 def unfused_count(module: Module) -> int:
     """The number of instructions, with each fusion as one."""
-    fused = {node.callees[0] for body in module.bodies.values() for node in body.nodes if node.opcode == "fusion"}
+    fused = {node.callees[0] for node in module.nodes if node.opcode == "fusion"}
     return sum(len(body.nodes) for name, body in module.bodies.items() if name not in fused)
 
 
 def module_heading(module: Module) -> Html:
     counts = plural(module.instruction_count, "instruction"), plural(len(module.bodies), "computation")
     return heading(module.name, " in ".join(counts))
-
-
-def origin_html(instruction: Instruction) -> Html | None:
-    """Its scope and its line, with the callers a click away."""
-    if not instruction.source and not instruction.scope:
-        return None
-    phase = "" if instruction.phase == "forward" else f" ({instruction.phase})"
-    scope = ["In ", tag("b", clip(instruction.scope, 200)), phase, " "] if instruction.scope else None
-    text = tag("code", clip(instruction.source_text, 120)) if instruction.source_text else None
-    return note(scope, callers_html(instruction), " ", text)
 
 
 @render.register

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from xlabench.backends.units import bytes_text
+from xlabench.backends.units import bytes_text, number_text, percent_text, telling_digits
 from xlabench.core import Array, Literal
-from xlabench.views import colors, units
+from xlabench.views import colors
 from xlabench.views.chart_svg import chart_html
 from xlabench.views.heatmap import heatmap_html
 from xlabench.views.hlo import shape_html
@@ -42,23 +44,18 @@ def index_text(index: Sequence[int]) -> str:
 
 
 def element_text(array: Array, index: Index, digits: int = 4) -> str:
-    return units.number(array[index].item(), digits)
+    return number_text(array[index].item(), digits)
 
 
 def array_digits(array: Array) -> int:
     """Seven for a scalar, and for a small array as many as tell its values apart."""
-    return 7 if array.size == 1 else units.telling_digits(array.ravel().tolist())
+    return 7 if array.size == 1 else telling_digits(array.ravel().tolist())
 
 
 def fits_in_table(dimensions: Sequence[int]) -> bool:
     *leading, rows, columns = (1, 1, *dimensions)
-    planes = math.prod(leading)
-    return (
-        rows <= _MAX_ROWS
-        and columns <= _MAX_COLUMNS
-        and planes <= _MAX_PLANES
-        and planes * rows * columns <= _MAX_CELLS
-    )
+    is_small = math.prod(leading) <= _MAX_PLANES and math.prod(dimensions) <= _MAX_CELLS
+    return is_small and rows <= _MAX_ROWS and columns <= _MAX_COLUMNS
 
 
 def grids(dimensions: Sequence[int], cell: Callable[[Index], Html], kind: str = "") -> Html:
@@ -100,19 +97,15 @@ def _statistics(array: Array, summary: Summary) -> Html:
         index = np.unravel_index(np.argmax(found(array)), array.shape)
         return tag("span.bad", f"{count:,}, first at {index_text([int(i) for i in index])}")
 
-    digits = units.telling_digits([summary.low, summary.high, summary.mean])
+    digits = telling_digits([summary.low, summary.high, summary.mean])
     figures = {"min": summary.low, "max": summary.high, "mean": summary.mean}
-    texts = {name: units.number(value, digits) for name, value in figures.items()}
-    texts["deviation"] = units.number(summary.deviation)
+    texts = {name: number_text(value, digits) for name, value in figures.items()}
+    texts["deviation"] = number_text(summary.deviation)
     of = " magnitude" if array.dtype.kind == "c" else ""
-    return facts(
-        [
-            *((name + of, words) for name, words in texts.items() if summary.finite),
-            ("zeros", units.percent(summary.zeros / array.size) if summary.zeros else None),
-            ("NaN", first(np.isnan, summary.nans)),
-            ("infinite", first(np.isinf, summary.infinities)),
-        ]
-    )
+    moments = [(name + of, words) for name, words in texts.items() if summary.finite]
+    zeros = percent_text(summary.zeros / array.size) if summary.zeros else None
+    flaws = ("NaN", first(np.isnan, summary.nans)), ("infinite", first(np.isinf, summary.infinities))
+    return facts([*moments, ("zeros", zeros), *flaws])
 
 
 def _array_html(array: Array) -> Html:
@@ -127,13 +120,7 @@ def _array_html(array: Array) -> Html:
 
 def leaves(literal: Literal) -> list[tuple[Index, Literal]]:
     """Each array or token inside, with its path through the tuples."""
-    found = []
-    for path, _ in literal.shape.leaves():
-        leaf = literal
-        for position in path:
-            leaf = leaf[position]
-        found.append((path, leaf))
-    return found
+    return [(path, functools.reduce(operator.getitem, path, literal)) for path, _ in literal.shape.leaves()]
 
 
 def folded_leaves(parts: Sequence[tuple[Content, Callable[[], Content]]]) -> Html:
@@ -160,11 +147,10 @@ def values_html(literal: Literal) -> Html:
     if literal.shape.is_sparse:
         indices, values = literal.entries()
         rows = [[index_text(index), element_text(values, (n,))] for n, index in enumerate(indices[:_MAX_ROWS].tolist())]
-        return join(
-            table(["index", ">value"], rows), left_out(len(values) - len(rows), "value"), note("All else is zero.")
-        )
+        rest = left_out(len(values) - len(rows), "value"), note("All else is zero.")
+        return join(table(["index", ">value"], rows), rest)
     if not literal.shape.is_tuple:
-        return _array_html(np.asarray(literal)) if literal.shape.is_array else Html()
+        return _array_html(np.asarray(literal)) if literal.shape.is_array else note("No elements.")
 
     def part(path: Index, leaf: Literal) -> tuple[Content, Callable[[], Content]]:
         is_scalar = leaf.shape.is_array and leaf.shape.rank == 0

@@ -1,20 +1,17 @@
-"""The building blocks of every view. A plain `str` is always text: only an `Html` is taken as markup."""
+"""The building blocks of every view. A plain `str` is always text: only an `Html` is taken as markup.
+
+A note, a fold, a table or a row of facts that has nothing in it is left out.
+"""
 
 from __future__ import annotations
 
 import html
-import linecache
 from collections.abc import Iterable, Sequence
-from pathlib import PurePath
 
 from xlabench.core import plural
-from xlabench.ir import Instruction, Source
-from xlabench.ir.metadata import users_frame
 
 BUDGET = 600_000
 """Bytes that a view's main listing may take, which leaves room for the rest within 1 MB."""
-
-_MOST_CALLERS = 12
 
 
 class Html(str):
@@ -43,12 +40,10 @@ def tag(name: str, /, *content: Content, **attributes: object) -> Html:
     name, *classes = name.split(".")
     opening = f'{name} class="{" ".join(filter(None, classes))}"' if any(classes) else name
     for key, value in attributes.items():
-        if value is not None and value is not False:
-            opening += (
-                " "
-                + key.replace("_", "-")
-                + ("" if value is True else f'="{escape(value if isinstance(value, str) else str(value))}"')
-            )
+        if value is True:
+            opening += f" {key.replace('_', '-')}"
+        elif value is not None and value is not False:
+            opening += f' {key.replace("_", "-")}="{escape(value if isinstance(value, str) else str(value))}"'
     return Html(f"<{opening}>" if name in ("input", "img", "br") else f"<{opening}>{join(*content)}</{name}>")
 
 
@@ -72,7 +67,12 @@ def heading(title: Content, *remarks: Content) -> Html:
 
 
 def note(*content: Content) -> Html:
-    return tag("div.xb-note", *content)
+    return _unless_empty("div.xb-note", content)
+
+
+def _unless_empty(name: str, content: Content) -> Html:
+    inside = join(content)
+    return inside and tag(name, inside)
 
 
 def left_out(count: int, noun: str, advice: str = "") -> Html:
@@ -98,7 +98,8 @@ def chip(text: str, kind: str = "", hint: str | None = None) -> Html:
 
 
 def fold(summary: Content, *content: Content, is_open: bool = False) -> Html:
-    return tag("details", tag("summary", summary), tag("div.xb-folded", *content), open=is_open)
+    inside = _unless_empty("div.xb-folded", content)
+    return inside and tag("details", tag("summary", summary), inside, open=is_open)
 
 
 def beside(*panels: Content) -> Html:
@@ -108,7 +109,8 @@ def beside(*panels: Content) -> Html:
 
 def facts(pairs: Iterable[tuple[str, Content]]) -> Html:
     """Figures in a row, each under its name. One without a value is left out."""
-    return tag("div.xb-facts", [tag("div", tag("span", name), " ", tag("b", value)) for name, value in pairs if value])
+    cells = (tag("div", tag("span", name), " ", tag("b", value)) for name, value in pairs if value)
+    return _unless_empty("div.xb-facts", cells)
 
 
 def measured(*content: Content) -> Html:
@@ -127,60 +129,11 @@ def meter(share: float) -> Html:
 
 def table(columns: Sequence[str], rows: Sequence[Sequence[Content]], *, limit: int = 200, noun: str = "row") -> Html:
     """A table without its empty columns. One whose name starts with ">" holds numbers, and is set to the right."""
+    if not rows:
+        return Html()
     filled = (i for i in range(len(columns)) if any(row[i] for row in rows[:limit]))
     kinds = {i: "num" if columns[i].startswith(">") else "" for i in filled}
     head = tag("tr", [tag(f"th.{kind}", columns[i].removeprefix(">")) for i, kind in kinds.items()])
     lines = (tag("tr", [tag(f"td.{kind}", row[i]) for i, kind in kinds.items()]) for row in rows[:limit])
     body = within(BUDGET // 4, lines)
     return join(tag("table.xb-table", tag("thead", head), tag("tbody", body)), left_out(len(rows) - len(body), noun))
-
-
-def link(instruction: Instruction | str, selected: str | None = None) -> Html:
-    """An instruction's name, from its handle or path. A click on it in the workbench selects it."""
-    path = instruction if isinstance(instruction, str) else instruction.path
-    label = path.rpartition("/")[2] if isinstance(instruction, str) else instruction.label
-    return tag("code.xb-link.on" if path == selected else "code.xb-link", clip(label, 80), data_i=path)
-
-
-def links(instructions: Sequence[Instruction | str], most: int = 24) -> Html:
-    rest = f" and {len(instructions) - most:,} more" if len(instructions) > most else ""
-    return join(Html(", ".join(map(link, instructions[:most]))), rest)
-
-
-def source_place(source: Source) -> str:
-    """`model.py:12`, without the folders."""
-    return str(source) if source.is_in_cell else f"{clip(PurePath(source.file).name, 40)}:{source.line}"
-
-
-def source_label(source: Source | None) -> Html:
-    if source is None:
-        return Html()
-    return tag("span.src", source_place(source), title=clip(source.text, 120) or source.function or None)
-
-
-def callers_html(instruction: Instruction) -> Html:
-    """Its line, which unfolds to the calls that led there, each with its text where that is known."""
-    source, stack = instruction.source, instruction.stack
-    if source is None or source == stack[-1]:
-        return source_label(source)
-    callers = stack[stack.index(source) + 1 :]
-    own = [frame for frame in callers if users_frame([frame, source]) == frame]  # Not a library's, unless all are.
-    if not own:
-        return source_label(source)
-    rows = [
-        tag(
-            "div",
-            "from ",
-            source_label(frame),
-            f" in {frame.function} " if frame.function else " ",
-            code(clip(text, 90)),
-        )
-        for frame, text in ((frame, _line_text(instruction, frame)) for frame in own[:_MOST_CALLERS])
-    ]
-    more = left_out(len(own) - len(rows), "caller")
-    return tag("details.xb-callers", tag("summary", source_label(source), title="Show its callers"), rows, more)
-
-
-def _line_text(instruction: Instruction, frame: Source) -> str:
-    """A file is read only for a function that was traced here: HLO text may name any path."""
-    return linecache.getline(frame.file, frame.line).strip() if instruction.module.function else frame.text

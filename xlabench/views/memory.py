@@ -7,26 +7,15 @@ from collections.abc import Sequence
 
 from xlabench.backends.memory_report import Memory, MemoryChange
 from xlabench.backends.units import bytes_text
+from xlabench.core import plural
 from xlabench.core.integers import ceil_div
 from xlabench.kernels.plan.steps import Allocation, Buffer
-from xlabench.views import colors, units
+from xlabench.views import colors
 from xlabench.views.chart import Axis, Box, Chart, Key, Line
 from xlabench.views.chart_svg import chart_html
 from xlabench.views.hlo import shape_html
-from xlabench.views.markup import (
-    Content,
-    Html,
-    beside,
-    facts,
-    fold,
-    heading,
-    join,
-    left_out,
-    link,
-    meter,
-    source_label,
-    table,
-)
+from xlabench.views.links import link, source_label
+from xlabench.views.markup import Html, beside, facts, fold, heading, join, left_out, meter, table
 from xlabench.views.page import render
 from xlabench.views.rollup import grouped_html, rollup_html
 
@@ -57,7 +46,7 @@ def _boxes(memory: Memory, selected: str | None) -> list[Box]:
         group = [allocation for allocation in starts if allocation.kind == kind]
         if len(group) > _APART_UP_TO:
             low, high, key = starts[group[0]], starts[group[-1]] + group[-1].size, _KEYS[kind]
-            label = f"{units.count(len(group), kind)}, {bytes_text(high - low)}"
+            label = f"{plural(len(group), kind)}, {bytes_text(high - low)}"
             boxes.append(Box(0, len(memory.steps), low, high, key.color, label, label, "", key.hatched))
             alone = [buffer for buffer in alone if buffer.kind != kind or buffer.instruction.path == selected]
     alone.sort(key=lambda buffer: (buffer.instruction.path != selected, -buffer.size))
@@ -100,38 +89,18 @@ def _live_table(memory: Memory, step: int, title: str, selected: str | None) -> 
     )
 
 
-def _size(figure: float) -> str:
-    return bytes_text(int(figure))
-
-
 def _signed_size(figure: float) -> str:
-    return f"{'−' if figure < 0 else '+'}{bytes_text(abs(int(figure)))}" if figure else "same"
-
-
-def _by_role(memory: Memory) -> Content:
-    """Each role opens into scopes or arguments, and those into lines."""
-    roles = {
-        role: [(each.instruction, each.size) for each in memory.at_peak if memory.role(each) == role]
-        for role in memory.by_role()
-    }
-    return heading("Live at the peak", ["while ", link(memory.steps[memory.peak_step]), " runs"]), grouped_html(
-        roles, _size
-    )
+    return f"{'−' if figure < 0 else '+'}{bytes_text(abs(figure))}" if figure else "same"
 
 
 def change_html(change: MemoryChange) -> Html:
-    rows = [[name, _size(old), _size(new), _signed_size(new - old)] for name, old, new in change.rows]
+    rows = [[name, bytes_text(old), bytes_text(new), _signed_size(new - old)] for name, old, new in change.rows]
     curves = [_live_line(change.before, "before", dashed=True), _live_line(change.after, "after")]
     top = 1.1 * max(change.before.peak_bytes, change.after.peak_bytes, 1)
-    axes = (
-        Axis("share of the program's steps", 0, 1, "{:.0%}".format),
-        Axis("live", 0, top, bytes_text, base=2, whole=True),
-    )
+    x = Axis("share of the program's steps", 0, 1, "{:.0%}".format)
+    chart = Chart(x, Axis("live", 0, top, bytes_text, base=2, whole=True), curves, width=460, height=170)
     return join(
-        beside(
-            table(["at the peak", ">before", ">after", ">change"], rows),
-            chart_html(Chart(*axes, curves, width=460, height=170)),
-        ),
+        beside(table(["at the peak", ">before", ">after", ">change"], rows), chart_html(chart)),
         fold("The change by scope", rollup_html(change.figures(), _signed_size)),
     )
 
@@ -157,10 +126,11 @@ def memory_html(memory: Memory, selected: str | None = None) -> Html:
     }
     step = next((i for i, each in enumerate(memory.steps) if each.path == selected), memory.peak_step)
     has_scopes = any(buffer.instruction.scope for buffer in memory.at_peak)
+    title = heading("Live at the peak", ["while ", link(memory.steps[memory.peak_step]), " runs"])
     largest = _live_table(memory, memory.peak_step, "Live at the peak", selected)
     return join(
         facts((name, bytes_text(size)) for name, size in sizes.items()),
-        _by_role(memory) if has_scopes else None,
+        (title, grouped_html(memory.figures_by_role(), bytes_text)) if has_scopes else None,
         chart_html(_chart(memory, boxes[:_MAX_BOXES]), selected),
         left_out(len(boxes) - _MAX_BOXES, "smaller buffer"),
         fold("The largest buffers", largest) if has_scopes else largest,

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from xlabench.analysis.rollup import ScopeTree, scope_tree
 from xlabench.ir import Instruction, Source
-from xlabench.views.markup import Content, Html, callers_html, clip, join, left_out, links, meter, tag
+from xlabench.views.links import line_label
+from xlabench.views.markup import Content, Html, clip, left_out, meter, tag
 
 _ROWS, _MOST_ROWS = 12, 600
 _OPEN_SHARE = 0.3
@@ -64,10 +65,3 @@ class _TreeWriter:
     def _row(self, label: Content, figure: float) -> Html:
         cells = tag("span.name", label), " ", tag("span.num", self._show(figure)), meter(abs(figure) / self._whole)
         return tag("span.xb-row", cells)
-
-
-def line_label(instructions: list[Instruction]) -> Html:
-    """The line that some instructions share, with its text where that is known."""
-    first = instructions[0]
-    text = tag("code", clip(first.source_text, 70)) if first.source_text else links(instructions, 2)
-    return join(callers_html(first) or tag("span.muted", "no line"), " ", text)

@@ -17,7 +17,8 @@ from xlabench.views import colors
 from xlabench.views.dataflow import instruction_vertex
 from xlabench.views.graph_colors import Coloring, FigureColoring, Paint, by_kind
 from xlabench.views.graph_svg import MAX_NODES, Opener, Vertex, legend_html, picture_html
-from xlabench.views.markup import Html, clip, join, left_out, note, source_place
+from xlabench.views.links import source_place
+from xlabench.views.markup import Html, clip, join, left_out, note
 
 _AT_FIRST = 14
 """Scopes open by themselves, the largest first, while there are no more boxes than this."""
@@ -65,7 +66,7 @@ class ScopeGraph:
         named = {_scope(path): path for path in self._sizes}
         self.open = set(self._sizes) if scopes is True else set()
         for scope in () if isinstance(scopes, bool) else scopes:
-            if scope not in named:
+            if not isinstance(scope, str) or scope not in named:
                 raise Error(f"{self.computation.name} has no scope {scope!r}{did_you_mean(str(scope), named)}")
             self.open |= {named[scope][:n] for n in range(1, len(named[scope]) + 1)}
 
@@ -109,17 +110,13 @@ class ScopeGraph:
         )
         edges = [pair for pair in dict.fromkeys(pairs) if pair[0] != pair[1]]
         # Nearly every scope reads the arguments, so their box has one arrow, to the first.
-        boxed = [
-            pair for pair in edges if pair[0].phase == "argument" and len(pair[0].path) == 1 and not pair[0].instruction
-        ]
-        return [pair for pair in edges if pair not in boxed[1:]]
+        boxed = [(a, b) for a, b in edges if a.phase == "argument" and len(a.path) == 1 and not a.instruction]
+        dropped = set(boxed[1:])
+        return [pair for pair in edges if pair not in dropped]
 
     def __str__(self) -> str:
-        lines = (
-            f"{each.instruction or _scope(each.path)} ({each.phase}): {len(inside)}"
-            for each, inside in self.groups.items()
-        )
-        return "\n".join(lines)
+        groups = self.groups.items()
+        return "\n".join(f"{box.instruction or _scope(box.path)} ({box.phase}): {len(each)}" for box, each in groups)
 
 
 def _key(path: Path) -> str:
@@ -188,7 +185,7 @@ def _paint(group: ScopeNode, members: Sequence[Instruction], coloring: Coloring)
 def _vertex(graph: ScopeGraph, group: ScopeNode, coloring: Coloring) -> Vertex:
     members = graph.groups[group]
     if group.instruction:
-        vertex = instruction_vertex(members[0], coloring(members[0]), graph.selected.path if graph.selected else None)
+        vertex = instruction_vertex(members[0], coloring, graph.selected.path if graph.selected else None)
         return vertex._replace(opener=None) if members[0].opcode == "fusion" else vertex
     paint, key = _paint(group, members, coloring), _key(group.path)
     count = plural(len(members), "array" if group.phase == "argument" else "instruction")

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
-from xlabench.backends.units import bytes_text
-from xlabench.core import Array, Error, Layout, Literal, Shape
-from xlabench.views import colors, units
+from xlabench.backends.units import bytes_text, percent_text, telling_digits
+from xlabench.core import Array, Error, Layout, Literal, Shape, plural
+from xlabench.core.layout import LayoutLike
+from xlabench.ir import Instruction
+from xlabench.views import colors
 from xlabench.views.arrangement import (
     CACHE_LINE,
     Face,
@@ -25,7 +28,7 @@ from xlabench.views.arrangement import (
 from xlabench.views.hlo import shape_html
 from xlabench.views.literal import Index, element_text, folded_leaves, grids, index_text, leaves
 from xlabench.views.markup import Content, Html, beside, facts, heading, join, left_out, note, tag
-from xlabench.views.page import render
+from xlabench.views.page import Picture, render
 
 _MAX_ENTRIES = 16
 _MAX_RANK = 32
@@ -46,9 +49,9 @@ def layout_facts(shape: Shape) -> list[tuple[str, str | None]]:
     layout, size = layout_of(shape), bytes_text(shape.byte_size)
     if layout.is_sparse:
         dense = bytes_text(shape.with_default_layout().byte_size)
-        return [("size", size), ("room for", units.count(shape.physical_size, "entry", "entries")), ("dense", dense)]
+        return [("size", size), ("room for", plural(shape.physical_size, "entry", "entries")), ("dense", dense)]
     unused = shape.physical_size - shape.size
-    waste = f"{bytes_text(unused * element_bits(shape) // 8)} ({units.percent(unused / (shape.physical_size or 1))})"
+    waste = f"{bytes_text(unused * element_bits(shape) // 8)} ({percent_text(unused / (shape.physical_size or 1))})"
     tiles = " then ".join("×".join("*" if n < 0 else str(n) for n in tile) for tile in layout.tiles)
     lines = ", ".join(str(_lines_along(shape, d)) for d in range(shape.rank))
     return [
@@ -74,7 +77,7 @@ def _sparse_html(shape: Shape, literal: Literal | None) -> Html:
     inside = np.flatnonzero((indices < window(shape)).all(axis=1)).tolist()
     positions = {tuple(indices[n].tolist()): n for n in inside}
 
-    digits = units.telling_digits(values[[*inside, *range(len(values))[:_MAX_ENTRIES]]].tolist(), 3)
+    digits = telling_digits(values[[*inside, *range(len(values))[:_MAX_ENTRIES]]].tolist(), 3)
 
     def entry(n: int, small: str) -> Html:
         face = Face(element_text(values, (n,), digits), colors.tint(colors.SERIES[n % len(colors.SERIES)], 0.4), str(n))
@@ -182,3 +185,30 @@ def _layout(layout: Layout) -> Html | None:
         return None
     example = Shape.array("f32", sizes).with_layout(layout)
     return join(heading(str(layout), ["shown on ", shape_html(example)]), layout_html(example))
+
+
+def layout(subject: Any, *, to: LayoutLike | None = None) -> Picture:
+    """Draw an array's logical elements beside their places in linear memory.
+
+    Args:
+        subject: A shape, its text, an instruction, an array or a Literal.
+        to: Another layout. The picture then has what a copy to it moves, and the bitcast that moves nothing.
+
+    Returns:
+        A picture, which a notebook displays.
+
+    Example:
+        >>> repr(xb.views.layout("f32[2,2]{0,1}")).splitlines()[-1]
+        '  memory: [0,0] [1,0] [0,1] [1,1]'
+    """
+    subject = Shape.parse(subject) if isinstance(subject, str) else subject
+    subject = subject.shape if isinstance(subject, Instruction) else subject
+    subject = subject if isinstance(subject, Shape) else Literal.of(subject)
+    shape = subject if isinstance(subject, Shape) else subject.shape
+    if to is None:
+        return Picture([heading(shape_html(shape)), layout_html(subject)], layout_text(shape))
+    copy = shape.with_layout(to)
+    bitcast = reinterpreted(shape, copy)
+    lines = [layout_text(shape), f"A copy {copy_remark(shape, copy)}:", layout_text(copy)]
+    lines += [f"A bitcast to {bitcast} moves nothing."] if bitcast else []
+    return Picture(relayout_html(subject, copy=copy, bitcast=bitcast), "\n".join(lines))

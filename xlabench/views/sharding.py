@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 
 from xlabench.backends.units import bytes_text
 from xlabench.core import Array
@@ -17,16 +16,12 @@ _MOST_TILES, _MOST_FACETS, _MOST_ARRAYS = 16, 4, 8
 _WIDTH, _HEIGHT = 320, 140
 
 
-def devices_text(devices: Sequence[int]) -> str:
-    if len(devices) <= 4:
-        return ", ".join(map(str, devices))
-    return f"{devices[0]}, {devices[1]} … {devices[-1]}"
-
-
 def _tile(devices: Array, number: int, style: str) -> Html:
     color = colors.tint(colors.SERIES[number % len(colors.SERIES)], 0.35)
-    hint = f"on {len(devices):,} devices" if len(devices) > 4 else None
-    return tag("td", devices_text(devices.tolist()), style=f"background:{color};text-align:center;{style}", title=hint)
+    text, hint = ", ".join(map(str, devices[:4])), None
+    if len(devices) > 4:
+        text, hint = f"{devices[0]}, {devices[1]} … {devices[-1]}", f"on {len(devices):,} devices"
+    return tag("td", text, style=f"background:{color};text-align:center;{style}", title=hint)
 
 
 def _grid(tiles: Array, first: int, sizes: tuple[int, int], labels: tuple[str, str]) -> Html:
@@ -41,18 +36,15 @@ def _grid(tiles: Array, first: int, sizes: tuple[int, int], labels: tuple[str, s
 
     more = tag("td.other", "…")
     head = [tag("th", span(j, sizes[1]), style="text-align:center") for j in range(columns)]
-    lines = [
-        tag(
-            "tr",
-            tag("th", span(i, sizes[0]), style="vertical-align:middle"),
-            [_tile(tiles[i, j], first + i * stride + j, f"{style};vertical-align:middle") for j in range(columns)],
-            more if tiles.shape[1] > columns else None,
-        )
-        for i in range(rows)
-    ]
+
+    def row(i: int) -> Html:
+        cells = [_tile(tiles[i, j], first + i * stride + j, f"{style};vertical-align:middle") for j in range(columns)]
+        label = tag("th", span(i, sizes[0]), style="vertical-align:middle")
+        return tag("tr", label, cells, more if tiles.shape[1] > columns else None)
+
     ending = tag("tr", tag("th"), [more] * columns) if tiles.shape[0] > rows else None
     title = tag("div.xb-legend", " · ".join(filter(None, labels)))
-    return join(title, tag("table.xb-grid", tag("tr", tag("th"), head), lines, ending))
+    return join(title, tag("table.xb-grid", tag("tr", tag("th"), head), map(row, range(rows)), ending))
 
 
 def _picture(sharding: Sharding) -> Content:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xlabench.backends.units import metric_text
 from xlabench.core import Array
 from xlabench.evaluator.distance import chunks
-from xlabench.views import units
 from xlabench.views.chart import Axis, Box, Chart
 
 _BINS = 40
@@ -74,5 +74,5 @@ def histogram_chart(summary: Summary) -> Chart:
     else:
         edges = [_between(low, high, i / _BINS) for i in range(_BINS + 1)]
         boxes = [Box(a, b, 0, int(count)) for a, b, count in zip(edges, edges[1:], summary.histogram) if count]
-    counts = Axis("elements", 0, max(int(summary.histogram.max()), 2), units.metric, whole=True)
+    counts = Axis("elements", 0, max(int(summary.histogram.max()), 2), metric_text, whole=True)
     return Chart(Axis("", low, high), counts, boxes, width=270, height=170)

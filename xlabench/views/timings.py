@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import json
 import math
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from xlabench.backends.comparison import Comparison
 from xlabench.backends.timing import KernelProfile, Profile, Roofline, Timing
-from xlabench.backends.units import bytes_text, seconds_text
-from xlabench.views import colors, units
+from xlabench.backends.units import bytes_text, metric_text, percent_text, seconds_text
+from xlabench.core import Error, plural
+from xlabench.views import colors
 from xlabench.views.chart import Axis, Box, Chart, Dot, Key, Line
 from xlabench.views.chart_svg import chart_html
 from xlabench.views.hlo import shape_html
-from xlabench.views.markup import Content, Html, beside, chip, facts, heading, join, link, measured, note, table
+from xlabench.views.links import link
+from xlabench.views.markup import Content, Html, beside, chip, facts, heading, join, measured, note, table
 from xlabench.views.page import render
 from xlabench.views.rollup import rollup_html
 
@@ -23,7 +28,7 @@ _FALLBACK = Key("left to the evaluator", colors.ORANGE, hatched=True)
 
 
 def _slowest(profile: Profile, most: int, selected: str | None) -> list[KernelProfile]:
-    ordered = sorted(profile.kernels, key=lambda kernel: -kernel.time.median)
+    ordered = profile.slowest
     return ordered[:most] + [kernel for kernel in ordered[most:] if kernel.instruction.path == selected]
 
 
@@ -53,51 +58,41 @@ def kernels_chart(profile: Profile, selected: str | None = None, width: int = 72
 
 
 def roofline_chart(profile: Profile, roof: Roofline, selected: str | None = None, width: int = 720) -> Chart:
-    dots = [
-        Dot(
-            kernel.flops / kernel.bytes_accessed,
-            kernel.flops / kernel.time.median,
-            _FALLBACK.color if kernel.is_fallback else colors.BLUE,
-            kernel.name if i == 0 or kernel.instruction.path == selected else "",
-            f"{kernel.name}: {units.metric(kernel.flops / kernel.time.median, 'FLOP/s')}",
-            kernel.instruction.path,
-            hollow=kernel.is_fallback,
-        )
-        for i, kernel in enumerate(_slowest(profile, _DOTS, selected))
-        if kernel.flops and kernel.bytes_accessed and kernel.time.median
-    ]
+    def dot(kernel: KernelProfile, is_slowest: bool) -> Dot:
+        path, rate = kernel.instruction.path, kernel.flops / kernel.time.median
+        color = _FALLBACK.color if kernel.is_fallback else colors.BLUE
+        label = kernel.name if is_slowest or path == selected else ""
+        hint = f"{kernel.name}: {metric_text(rate, 'FLOP/s')}"
+        return Dot(kernel.flops / kernel.bytes_accessed, rate, color, label, hint, path, hollow=kernel.is_fallback)
+
+    kernels = enumerate(_slowest(profile, _DOTS, selected))
+    dots = [dot(each, i == 0) for i, each in kernels if each.flops and each.bytes_accessed and each.time.median]
     ridge = roof.flops / roof.bandwidth
     left, right = min([ridge / 100, *(dot.x / 2 for dot in dots)]), max([ridge * 10, *(dot.x * 2 for dot in dots)])
     low = min([left * roof.bandwidth, *(dot.y / 2 for dot in dots)])
     high = 3 * max([roof.flops, *(dot.y for dot in dots)])
     corners = [(left, left * roof.bandwidth), (ridge, roof.flops), (right, roof.flops)]
-    label = f"{units.metric(roof.bandwidth, 'B/s')}, {units.metric(roof.flops, 'FLOP/s')}"
-    x, y = (
-        Axis("FLOPs for each byte", left, right, log=True),
-        Axis(f"FLOP/s; the roof is {label}", low, high, units.metric, log=True),
-    )
+    label = f"{metric_text(roof.bandwidth, 'B/s')}, {metric_text(roof.flops, 'FLOP/s')}"
+    x = Axis("FLOPs for each byte", left, right, log=True)
+    y = Axis(f"FLOP/s; the roof is {label}", low, high, metric_text, log=True)
     roofs = [Line(corners)]
     cached = max((rate for _, rate in roof.cache_bandwidths), default=0)
     if roof.bandwidth < cached < roof.flops / left:
-        roofs.append(
-            Line([(ridge, roof.flops), (roof.flops / cached, roof.flops), (left, left * cached)], "in cache", True)
-        )
+        corners = [(ridge, roof.flops), (roof.flops / cached, roof.flops), (left, left * cached)]
+        roofs.append(Line(corners, "in cache", dashed=True))
     return Chart(x, y, [*roofs, *dots], width=width, height=260)
 
 
 def _kernel_row(kernel: KernelProfile, whole: float, selected: str | None) -> list[Content]:
-    remarks = (
-        chip("inserted copy") if kernel.is_inserted else None,
-        chip("evaluator", "warn") if kernel.is_fallback else None,
-    )
+    inserted = chip("inserted copy") if kernel.is_inserted else None
     return [
-        (link(kernel.instruction, selected), " ", remarks),
+        (link(kernel.instruction, selected), " ", inserted, chip("evaluator", "warn") if kernel.is_fallback else None),
         repr(kernel.time) if kernel.time.spread else seconds_text(kernel.time.median),
-        units.percent(kernel.time.median / whole),
+        percent_text(kernel.time.median / whole),
         f"{kernel.launches:,}",
-        units.metric(kernel.flops),
+        metric_text(kernel.flops),
         bytes_text(kernel.bytes_accessed),
-        "" if kernel.roofline_share is None else units.percent(kernel.roofline_share),
+        "" if kernel.roofline_share is None else percent_text(kernel.roofline_share),
         shape_html(kernel.instruction.shape),
     ]
 
@@ -126,15 +121,15 @@ def profile_html(profile: Profile, selected: str | None = None) -> Html:
         ("a call", repr(profile.total)),
         ("calls timed", f"{len(profile.total.samples):,}"),
         ("in kernels", seconds_text(sum(kernel.time.median for kernel in profile.kernels))),
-        ("FLOPs", units.metric(sum(kernel.flops for kernel in profile.kernels))),
+        ("FLOPs", metric_text(sum(kernel.flops for kernel in profile.kernels))),
         ("read and written", bytes_text(sum(kernel.bytes_accessed for kernel in profile.kernels))),
     ]
-    return join(note(profile.note) if profile.note else None, measured(facts(figures), kernels_html(profile, selected)))
+    return join(note(profile.note), measured(facts(figures), kernels_html(profile, selected)))
 
 
 @render.register
 def _profile(profile: Profile) -> Html:
-    title = heading(profile.module.name, f"{units.count(len(profile.kernels), 'kernel')} on {profile.backend}")
+    title = heading(profile.module.name, f"{plural(len(profile.kernels), 'kernel')} on {profile.backend}")
     return join(title, profile_html(profile))
 
 
@@ -148,7 +143,7 @@ def comparison_chart(comparison: Comparison) -> Chart:
 def _comparison(comparison: Comparison) -> Html:
     low, high = comparison.interval
     interval = f"; the ratio is {low:.2f} to {high:.2f} with 99% confidence" if math.isfinite(high) else ""
-    rounds = units.count(len(comparison.a.samples), "round")
+    rounds = plural(len(comparison.a.samples), "round")
     return measured(heading(comparison.verdict, rounds + interval), chart_html(comparison_chart(comparison)))
 
 
@@ -172,3 +167,24 @@ def trace_events(profile: Profile) -> dict[str, Any]:
         events.append({"name": kernel.name, "cat": instruction.opcode, **place, "args": details})
         start += microseconds
     return {"traceEvents": events, "displayTimeUnit": "ns"}
+
+
+def chrome_trace(profile: Profile, path: str | os.PathLike[str]) -> None:
+    """Write a profile as a JSON file that Perfetto and chrome://tracing open.
+
+    Args:
+        profile: What `executable.profile()` gives.
+        path: The file to write.
+
+    Example:
+        >>> import tempfile
+        >>> profile = xb.compile(xb.computation("f32[64]")(lambda x: x * x)).profile(seconds=0.01)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     xb.views.chrome_trace(profile, f"{folder}/trace.json")
+    """
+    if not isinstance(profile, Profile):
+        raise Error(f"chrome_trace takes what executable.profile(...) gives, not {type(profile).__name__}")
+    try:
+        Path(path).write_text(json.dumps(trace_events(profile)), encoding="utf-8")
+    except (OSError, TypeError, ValueError) as error:
+        raise Error(f"cannot write {path}: {getattr(error, 'strerror', error)}") from None

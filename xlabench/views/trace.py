@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from xlabench.backends.tracing import Trace
+from xlabench.backends.units import number_text
 from xlabench.core import Literal, plural
 from xlabench.ir import Instruction
-from xlabench.views import units
 from xlabench.views.hlo import shape_html
+from xlabench.views.links import link
 from xlabench.views.literal import array_digits, flaws_html, leaves, severity
-from xlabench.views.markup import Content, Html, heading, join, left_out, link, table, tag
+from xlabench.views.markup import Content, Html, heading, join, left_out, table, tag
 from xlabench.views.page import render
 
 _ROWS, _FLAWED_ROWS, _LAST_ROWS = 60, 12, 6
@@ -25,7 +26,7 @@ def _value_text(value: Literal) -> str:
     if not value.shape.is_dense:
         return "…" if value.shape.is_array else "token"
     first = np.asarray(value).flat[:_ELEMENTS]
-    texts = [units.number(each, array_digits(first)) for each in first.tolist()]
+    texts = [number_text(each, array_digits(first)) for each in first.tolist()]
     return ", ".join([*texts, "…"] if value.shape.size > _ELEMENTS else texts)
 
 

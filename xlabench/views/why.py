@@ -2,43 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from xlabench.analysis.why import CONFLICT, Why
 from xlabench.ir import Step
 from xlabench.passes.fusion import WhyNotFused
 from xlabench.views.hlo import line_html, listing
-from xlabench.views.markup import Content, Html, beside, clip, code, heading, join, link, links, note, source_label, tag
+from xlabench.views.links import link, links, source_label
+from xlabench.views.markup import Content, Html, beside, clip, code, heading, join, note, tag
 from xlabench.views.page import render
 
 
 @render.register
 def why_html(why: Why) -> Html:
     instruction = why.instruction
-    chains = [
-        (
-            tag("b", title),
-            tag("ol.xb-steps", [tag("li", "so " if i else "", link) for i, link in enumerate(chain[:40])]),
-        )
-        for title, chain in zip(("The layout that it gets", "The layout that is needed"), why.chains)
-    ]
+    chains = list(map(_chain, ("The layout that it gets", "The layout that is needed"), why.chains))
     steps = [tag("li", _step(step, has_chains=bool(chains))) for step in why.steps]
-    originals = ", ".join(path.rpartition("/")[2] for path in why.originals)
-    is_made = not (steps and originals) and bool(why.steps or why.chains or why.reason)
+    origin: Content = why.summary
+    preposition = " at "
+    if steps and (originals := ", ".join(path.rpartition("/")[2] for path in why.originals)):
+        origin = "From ", code(clip(originals, 400))
+    elif steps or chains or why.reason:
+        origin, preposition = "Made by the compiler", " for "
+    users = (". Used by ", links(instruction.users)) if instruction.users else None
     return join(
         listing(line_html(instruction)),
         tag("ol.xb-steps", steps) if steps else None,
         beside(*chains) if chains else None,
         tag("div", tag("b", "It is needed because "), why.reason, ".") if why.reason else None,
-        note(
-            ["From ", code(clip(originals, 400))]
-            if steps and originals
-            else "Made by the compiler"
-            if is_made
-            else why.summary,
-            [" for " if is_made else " at ", source_label(why.source)] if why.source else None,
-            [". Used by ", links(instruction.users)] if instruction.users else None,
-            ".",
-        ),
+        note(origin, (preposition, source_label(why.source)) if why.source else None, users, "."),
     )
+
+
+def _chain(title: str, reasons: Sequence[str]) -> Content:
+    items = [tag("li", "so " if number else "", reason) for number, reason in enumerate(reasons[:40])]
+    return tag("b", title), tag("ol.xb-steps", items)
 
 
 @render.register

@@ -44,7 +44,7 @@ def controls_html(scene: Scene, presets: Presets) -> Html:
     if scene.experiments.original.is_partitioned:
         sections = [layouts]
     elif mesh := mesh_of(scene.cache.get(scene.stages.input(scene.state))):
-        sections = [_shardings(scene, mesh), layouts]
+        sections = [_shardings(presets, scene.state, mesh), layouts]
     else:
         box = text_box("mesh", "", "", "Mesh", "data=4, model=2")
         sections = [layouts, None if scene.is_picture else tag("div.xb-section", tag("b", "Mesh"), " ", box)]
@@ -81,8 +81,7 @@ def _layouts(presets: Presets, state: State) -> Content:
     )
 
 
-def _shardings(scene: Scene, mesh: Mesh) -> Content:
-    state, presets = scene.state, Presets(scene.experiments.original)
+def _shardings(presets: Presets, state: State, mesh: Mesh) -> Content:
     parameters = [(key, each) for key, each in presets.parameters.items() if each.shape.is_array and each.shape.rank]
     example = f'P("{next(iter(mesh.shape), "data")}", None)'
 
@@ -93,9 +92,8 @@ def _shardings(scene: Scene, mesh: Mesh) -> Content:
         return _array_row("sharding", key, parameter.shape.text(layout=False), choices, current, example)
 
     sizes = [labelled(clip(a, 20), text_box("axis", a, str(size), f"Size of {a}")) for a, size in mesh.shape.items()]
-    reset = button(
-        "Undo", "unshard", hint="The mesh and shardings as written", disabled=not (state.mesh or state.shardings)
-    )
+    is_as_written = not (state.mesh or state.shardings)
+    reset = button("Undo", "unshard", hint="The mesh and shardings as written", disabled=is_as_written)
     return (
         tag("div.xb-section", tag("b", "Shardings"), " ", reset),
         tag("div.xb-mesh", sizes, tag("span.muted", f"= {mesh.size:,}", title="Devices")),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from xlabench.backends.gpu.estimates import Report
 from xlabench.backends.gpu.nvrtc import Resources
 from xlabench.backends.memory_report import Memory
 from xlabench.backends.timing import Profile
-from xlabench.backends.tracing import telling_value
+from xlabench.backends.tracing import value_of
 from xlabench.core import Literal
 from xlabench.evaluator import Run, execute, run_options
 from xlabench.evaluator.distance import Distance, distance
@@ -28,18 +29,14 @@ from xlabench.investigate.traffic import Communication, communication_of
 from xlabench.ir import Instruction, Module
 from xlabench.passes.stages import Stage
 from xlabench.spmd import partition_count, propagated
-from xlabench.widgets.jobs import CachedJob, JobCache, JobKind
+from xlabench.widgets.jobs import CachedJob, JobCache, JobKind, cached_job
 
-_PLAN, _COST, _DIFF, _CHECK = JobKind(24), JobKind(8), JobKind(12), JobKind(16)
-_ESTIMATE, _SOURCES, _RESOURCES = JobKind(8), JobKind(4), JobKind(8, interruptible=False)
-_PROFILE, _ERROR, _ERRORS = JobKind(16), JobKind(16), JobKind(4)
-_TRAFFIC, _PROPAGATED = JobKind(16), JobKind(4)
+_DIFF = JobKind(12)
 _EXECUTABLE = JobKind(4, interruptible=False, is_bulky=True)
 _REMOTE_EXECUTABLE = JobKind(32)
 """A backend with passes of its own compiles in another process, which holds the code and can be stopped."""
-_ARGUMENTS, _REFERENCE, _RESULT, _VALUE = (JobKind(n, is_bulky=True) for n in (1, 1, 2, 3))
 
-_HEAVY_FLOPS, _HEAVY_BYTES, _HEAVY_DEVICES = 3e11, 2 << 30, 16
+_HEAVY_FLOPS, _HEAVY_BYTES = 3e11, 2 << 30
 
 
 class Program(NamedTuple):
@@ -61,7 +58,7 @@ class Experiments:
         cache: JobCache,
         undisturbed: Callable[[Callable[[], Profile]], Profile],
     ) -> None:
-        self.original, self._cache, self._undisturbed = original, cache, undisturbed
+        self.original, self._get, self._undisturbed = original, cache.get, undisturbed
         self.run_options = run_options(original, options)
         # Copies, so that a later change to the user's arrays cannot make remembered results false.
         self._given = copy.deepcopy(bound_arguments(original, arguments, self.run_options)) if arguments else None
@@ -69,118 +66,99 @@ class Experiments:
     def device_count(self, module: Module) -> int:
         return self.run_options.replicas * max(self.run_options.partitions, partition_count(module))
 
-    def plan(self, program: Program) -> CachedJob[Memory]:
-        def plan() -> Memory:
-            if (backend := find_backend(program.backend)).has_own_passes:
-                return self._cache.get(self.executable(program)).memory
-            return backend.memory(program.module, program.options)
-
-        return CachedJob(_PLAN, program, "Planning memory", plan)
-
-    def cost(self, module: Module) -> CachedJob[Cost]:
-        return CachedJob(_COST, module, "Counting FLOPs", lambda: cost(module))
+    def executable(self, program: Program) -> CachedJob[Executable]:
+        backend = find_backend(program.backend)
+        build = functools.partial(backend.compile, program.module, program.options, self.run_options)
+        kind = _REMOTE_EXECUTABLE if backend.has_own_passes else _EXECUTABLE
+        return CachedJob(kind, program, f"Compiling for {backend.name}", build)
 
     def diff(self, before: Module, after: Module, stage: Stage | None = None) -> CachedJob[Diff]:
         """A stage that led from one to the other knows best what became of each instruction."""
         return CachedJob(_DIFF, (before, after), "Comparing", lambda: stage.diff if stage else diff(before, after))
 
-    def communication(self, program: Program, source: Module, card: str) -> CachedJob[Communication]:
-        def find() -> Communication:
-            partitioned = self._cache.get(self.plan(program)).module
-            if (replicas := self.run_options.replicas) != partitioned.header.replicas:  # A keyword gave them.
-                extras = dict(partitioned.extras) | {"replica_count": str(replicas)}
-                partitioned = replace(partitioned, extras=tuple(extras.items()))
-            return communication_of(partitioned, source, f"from {program.backend}", card)
+    @cached_job("Planning memory", JobKind(24))
+    def plan(self, program: Program) -> Memory:
+        if (backend := find_backend(program.backend)).has_own_passes:
+            return self._get(self.executable(program)).memory
+        return backend.memory(program.module, program.options)
 
-        return CachedJob(_TRAFFIC, (program, card), "Reading the collectives", find)
+    @cached_job("Counting FLOPs", JobKind(8))
+    def cost(self, module: Module) -> Cost:
+        return cost(module)
 
-    def propagated(self, module: Module) -> CachedJob[Module]:
-        return CachedJob(_PROPAGATED, module, "Propagating shardings", lambda: propagated(module))
+    @cached_job("Reading the collectives", JobKind(16))
+    def communication(self, program: Program, source: Module, card: str) -> Communication:
+        partitioned = self._get(self.plan(program)).module
+        if (replicas := self.run_options.replicas) != partitioned.header.replicas:  # A keyword gave them.
+            extras = dict(partitioned.extras) | {"replica_count": str(replicas)}
+            partitioned = replace(partitioned, extras=tuple(extras.items()))
+        return communication_of(partitioned, source, f"from {program.backend}", card)
 
-    def why_unavailable(self, backend: str) -> CachedJob[str | None]:
-        return CachedJob(_CHECK, (backend, "run"), "Looking for the device", find_backend(backend).why_unavailable)
+    @cached_job("Propagating shardings", JobKind(4))
+    def propagated(self, module: Module) -> Module:
+        return propagated(module)
 
-    def why_not_timed(self, backend: str) -> CachedJob[str | None]:
-        return CachedJob(_CHECK, (backend, "time"), "Looking for the device", find_backend(backend).why_not_timed)
+    @cached_job("Looking for the device", JobKind(8))
+    def why_unavailable(self, backend: str) -> str | None:
+        return find_backend(backend).why_unavailable()
 
-    def estimate(self, program: Program) -> CachedJob[Estimate]:
-        module, backend, options = program
-        return CachedJob(_ESTIMATE, program, "Estimating", lambda: find_backend(backend).estimate(module, options))
+    @cached_job("Looking for the device", JobKind(8))
+    def why_not_timed(self, backend: str) -> str | None:
+        return find_backend(backend).why_not_timed()
 
-    def sources(self, program: Program) -> CachedJob[Mapping[str, str]]:
-        return CachedJob(
-            _SOURCES, program, "Reading the code", lambda: self._cache.get(self.executable(program)).sources
-        )
+    @cached_job("Estimating", JobKind(8))
+    def estimate(self, program: Program) -> Estimate:
+        return find_backend(program.backend).estimate(program.module, program.options)
 
-    def resources(self, report: Report) -> CachedJob[Mapping[str, Resources] | None]:
-        return CachedJob(_RESOURCES, (report.module, report.card), "Compiling with NVRTC", report.resources)
+    @cached_job("Reading the code", JobKind(4))
+    def sources(self, program: Program) -> Mapping[str, str]:
+        return self._get(self.executable(program)).sources
 
-    def is_heavy(self, devices: int = 1) -> CachedJob[bool]:
+    @cached_job("Compiling with NVRTC", JobKind(8, interruptible=False))
+    def resources(self, report: Report) -> Mapping[str, Resources] | None:
+        return report.resources()
+
+    @cached_job("Checking that it can run", JobKind(1))
+    def is_heavy(self) -> bool:
         """Whether a run is so large that the user should ask for it. It fails where none is possible."""
+        module = self.original
+        check_runnable(module)
+        size = sum(shape.byte_size for shape in (*module.signature.parameters, module.signature.result))
+        check_fits(2 * size, f"running {module.name}")
+        return size > _HEAVY_BYTES or self._get(self.cost(module)).flops > _HEAVY_FLOPS
 
-        def check() -> bool:
-            module = self.original
-            check_runnable(module)
-            size = sum(shape.byte_size for shape in (*module.signature.parameters, module.signature.result))
-            check_fits(2 * size, f"running {module.name}")
-            flops = self._cache.get(self.cost(module)).flops
-            return size > _HEAVY_BYTES or flops > _HEAVY_FLOPS or devices > _HEAVY_DEVICES
+    @cached_job("Making arguments", JobKind(1, is_bulky=True))
+    def arguments(self) -> Sequence[Any]:
+        self._get(self.is_heavy())
+        return self._given or Run.seeded(self.original, (), self.run_options).arguments
 
-        return CachedJob(_CHECK, devices, "Checking that it can run", check)
+    @cached_job("Running on the {0.backend}", JobKind(2, is_bulky=True))
+    def result(self, program: Program) -> Literal:
+        return self._get(self.executable(program)).run(self._run(program.module))
 
-    def arguments(self) -> CachedJob[Sequence[Any]]:
-        def make() -> Sequence[Any]:
-            self._cache.get(self.is_heavy())
-            return self._given or Run.seeded(self.original, (), self.run_options).arguments
+    @cached_job("Timing", JobKind(16))
+    def profile(self, program: Program) -> Profile:
+        self._get(self.result(program))
+        executable, arguments = self._get(self.executable(program)), self._get(self.arguments())
+        return self._undisturbed(lambda: executable.profile(*arguments))
 
-        return CachedJob(_ARGUMENTS, None, "Making arguments", make)
+    @cached_job("Evaluating the original program", JobKind(1, is_bulky=True))
+    def reference(self) -> Literal:
+        return execute(self._run(self.original))
 
-    def executable(self, program: Program) -> CachedJob[Executable]:
-        backend = find_backend(program.backend)
+    @cached_job("Measuring the error", JobKind(16))
+    def error(self, program: Program) -> Distance:
+        return distance(self._get(self.result(program)).leaves(), self._get(self.reference()).leaves())
 
-        def build() -> Executable:
-            return backend.compile(program.module, program.options, self.run_options)
+    @cached_job("Evaluating {1.label}", JobKind(3, is_bulky=True))
+    def value(self, module: Module, instruction: Instruction) -> Literal:
+        """Stages share the instructions that no pass has touched, so the module is part of the key."""
+        return value_of(instruction, self._run(module))
 
-        kind = _REMOTE_EXECUTABLE if backend.has_own_passes else _EXECUTABLE
-        return CachedJob(kind, program, f"Compiling for {backend.name}", build)
-
-    def result(self, program: Program) -> CachedJob[Literal]:
-        def run() -> Literal:
-            return self._cache.get(self.executable(program)).run(self._run(program.module))
-
-        return CachedJob(_RESULT, program, f"Running on the {program.backend}", run)
-
-    def profile(self, program: Program) -> CachedJob[Profile]:
-        def time() -> Profile:
-            self._cache.get(self.result(program))
-            executable, arguments = self._cache.get(self.executable(program)), self._cache.get(self.arguments())
-            return self._undisturbed(lambda: executable.profile(*arguments))
-
-        return CachedJob(_PROFILE, program, "Timing", time)
-
-    def reference(self) -> CachedJob[Literal]:
-        return CachedJob(_REFERENCE, None, "Evaluating the original program", lambda: execute(self._run(self.original)))
-
-    def error(self, program: Program) -> CachedJob[Distance]:
-        def measure() -> Distance:
-            actual, reference = (self._cache.get(job) for job in (self.result(program), self.reference()))
-            return distance(actual.leaves(), reference.leaves())
-
-        return CachedJob(_ERROR, program, "Measuring the error", measure)
-
-    def value(self, instruction: Instruction) -> CachedJob[Literal]:
-        """An instruction's value in the evaluator: of those that a loop gives it, the first with a NaN or the last."""
-
-        def find() -> Literal:
-            return telling_value(self._run(instruction.module), instruction, find_backend(REFERENCE))
-
-        return CachedJob(_VALUE, (instruction.module, instruction.path), f"Evaluating {instruction.label}", find)
-
-    def errors(self, module: Module) -> CachedJob[Mapping[str, Errors]]:
+    @cached_job("Measuring each instruction's error", JobKind(4))
+    def errors(self, module: Module) -> Mapping[str, Errors]:
         """Each instruction's error against the same program in f64."""
-        return CachedJob(
-            _ERRORS, module, "Measuring each instruction's error", lambda: instruction_errors(self._run(module))
-        )
+        return instruction_errors(self._run(module))
 
     def _run(self, module: Module) -> Run:
-        return Run(module, tuple(self._cache.get(self.arguments())), self.run_options)
+        return Run(module, tuple(self._get(self.arguments())), self.run_options)

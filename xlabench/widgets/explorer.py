@@ -77,15 +77,10 @@ class LayoutExplorer(Panel):
             labelled("Pad to", text_box("padding", "", padding, "Padded dimensions", f"such as {roomier}")),
             labelled("Tiles", text_box("tiles", "", tiles, "Tiles", "such as 2,2")),
         )
-        picture = (
-            tag("div.xb-heading", shape_html(shape)),
-            layout_html(shape if self._values is None else Literal(shape, self._values)),
-        )
-        return {
-            "head": head,
-            "problem": problem("Not changed", self._refusal) if self._refusal else "",
-            "picture": join(picture),
-        }
+        array = shape if self._values is None else Literal(shape, self._values)
+        picture = join(tag("div.xb-heading", shape_html(shape)), layout_html(array))
+        refusal = problem("Not changed", self._refusal) if self._refusal else ""
+        return {"head": head, "problem": refusal, "picture": picture}
 
     def __repr__(self) -> str:
         return layout_text(self.shape)

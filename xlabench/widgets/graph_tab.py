@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from xlabench.backends.timing import Profile
+from xlabench.backends.units import error_text
 from xlabench.investigate.accuracy.meter import Errors
-from xlabench.investigate.finding import error_text
 from xlabench.ir import Module
 from xlabench.ops import Trait
 from xlabench.views.dataflow import Neighbourhood, graph_html, small_fusions
 from xlabench.views.graph_colors import Coloring, by_error, by_kind, by_time, named_coloring
-from xlabench.views.markup import Content, Html, fold, link, measured, note, source_label, table, tag
+from xlabench.views.investigations.precision import worst_instructions_html
+from xlabench.views.markup import Content, Html, fold, measured, note, tag
 from xlabench.views.scope_graph import ScopeGraph, has_scopes, scope_graph_html
-from xlabench.widgets.inputs import segments
-from xlabench.widgets.parts import toolbar, why_missing
-from xlabench.widgets.scene import Missing, Scene
+from xlabench.widgets.inputs import segments, toolbar
+from xlabench.widgets.scene import Missing, Scene, why_missing
 from xlabench.widgets.selection import follow, kernel_of
 from xlabench.widgets.state import CHOICES
 
@@ -62,22 +62,8 @@ def _colored(scene: Scene) -> tuple[Module, Coloring, Content]:
 
 
 def _ranking(errors: Mapping[str, Errors], selected: str | None) -> Html:
-    """By what each instruction adds, since what it inherits is not its fault."""
     own = [each for each in errors.values() if each.own and not each.instruction.node.has(Trait.CALLS)]
-    worst = sorted(own, key=lambda each: -each.own)[:_RANKED]
-    if not worst:
+    if (worst := max(own, key=lambda each: each.own, default=None)) is None:
         return note("No instruction adds any error.")
-    rows: list[list[Content]] = [
-        [
-            link(each.instruction, selected),
-            each.instruction.opcode,
-            *map(error_text, (each.own, each.inherited, each.total)),
-            each.instruction.scope,
-            source_label(each.instruction.source),
-        ]
-        for each in worst
-    ]
-    first = worst[0]
-    title = f"The instructions that add the most error, from {first.instruction.name} at {error_text(first.own)}"
-    columns = ["instruction", "opcode", ">adds", ">inherits", ">total", "scope", "line"]
-    return measured(fold(title, table(columns, rows)))
+    title = f"The instructions that add the most error, from {worst.instruction.name} at {error_text(worst.own)}"
+    return measured(fold(title, worst_instructions_html(own, _RANKED, selected)))

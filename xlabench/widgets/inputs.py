@@ -24,10 +24,8 @@ def button(
 
 def segments(key: str, choices: Mapping[str, str], current: str | None, kind: str = "xb-segments") -> Html:
     """A button for each value of a setting."""
-    return tag(
-        f"span.{kind}",
-        [(button(label, "set", key, value, pressed=value == current), " ") for value, label in choices.items()],
-    )
+    buttons = [(button(label, "set", key, value, pressed=value == current), " ") for value, label in choices.items()]
+    return tag(f"span.{kind}", buttons)
 
 
 def select(action: str, key: str, choices: Mapping[str, str], current: str, label: str, *more: Content) -> Html:
@@ -46,3 +44,7 @@ def text_box(action: str, key: str, value: str, label: str, example: str = "") -
 
 def labelled(label: str, *controls: Content) -> Html:
     return tag("label.xb-field", tag("span.muted", label), " ", *controls, " ")
+
+
+def toolbar(*content: Content) -> Html:
+    return tag("div.xb-toolbar", *content)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 import time
 import traceback
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 from xlabench.core import Error
 from xlabench.core.errors import failure_text
 from xlabench.widgets.interrupts import raise_in
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _UNWINDING_SECONDS = 1
@@ -44,6 +46,19 @@ class CachedJob(Generic[T]):
 
     def is_like(self, other: CachedJob[Any]) -> bool:
         return self.kind is other.kind and self.key == other.key
+
+
+def cached_job(label: str, kind: JobKind) -> Callable[[Callable[P, T]], Callable[P, CachedJob[T]]]:
+    """Makes a method give a job in place of its result. The arguments are the job's key, and fill in its label."""
+
+    def decorate(method: Callable[P, T]) -> Callable[P, CachedJob[T]]:
+        def deferred(*arguments: P.args, **keywords: P.kwargs) -> CachedJob[T]:
+            compute = functools.partial(method, *arguments, **keywords)
+            return CachedJob(kind, (*arguments[1:], *keywords.items()), label.format(*arguments[1:]), compute)
+
+        return deferred
+
+    return decorate
 
 
 class Outcome(NamedTuple):

@@ -79,12 +79,10 @@ def _our_rows(scene: Scene, progress: Progress, places: Mapping[str, str], posit
         if step is None:
             return _row(name, classes, None, f"Show {name}", short)
         box = checkbox("toggle", name, name, checked=not is_off) if name in state.rows else None
-        more = (
-            tag("summary", "i", title="Explanation and options"),
-            tag("div.xb-about", _about(name, step, state), long),
-        )
+        about = tag("div.xb-about", _about(name, step, state), long)
+        more = tag("details", tag("summary", "i", title="Explanation and options"), about, data_key=name)
         hint = f"{step.explanation}\n\nClick to show the module after it."
-        return _row(name, classes, box, hint, short, tag("details", more, data_key=name))
+        return _row(name, classes, box, hint, short, more)
 
     shown = list(rows.items())[max(min(position, len(rows)) - _MAX_STAGES // 2, 0) :][:_MAX_STAGES]
     return row(INPUT, None), [row(*each) for each in shown], left_out(len(rows) - len(shown), "stage")
@@ -110,16 +108,10 @@ def _about(name: str, step: Pass, state: State) -> Content:
     if name not in state.rows:
         return explanation
     position = list(state.rows).index(name)
-    return (
-        explanation,
-        [option_html(name, step, option) for option in options_of(step)],
-        tag(
-            "div",
-            button("↑ earlier", "move", name, "-1", disabled=position == 0),
-            " ",
-            button("↓ later", "move", name, "1", disabled=position == len(state.passes) - 1),
-        ),
-    )
+    earlier = button("↑ earlier", "move", name, "-1", disabled=position == 0)
+    later = button("↓ later", "move", name, "1", disabled=position == len(state.passes) - 1)
+    options = [option_html(name, step, option) for option in options_of(step)]
+    return explanation, options, tag("div", earlier, " ", later)
 
 
 def _with_those_off(scene: Scene) -> list[tuple[str, Stage]]:

@@ -9,10 +9,14 @@ from typing import Any, TypeVar
 
 from xlabench.backends import find_backend
 from xlabench.backends.backend import Estimate
+from xlabench.backends.memory_report import Memory
 from xlabench.backends.timing import Profile
+from xlabench.core.errors import failure_text
 from xlabench.investigate.traffic import Communication
 from xlabench.ir import Instruction, Module
+from xlabench.views.markup import Content, Html, join, note, problem
 from xlabench.widgets.experiments import Experiments, Program
+from xlabench.widgets.inputs import button
 from xlabench.widgets.jobs import CachedJob, JobCache
 from xlabench.widgets.selection import follow
 from xlabench.widgets.stages import Shown, Stages
@@ -22,6 +26,7 @@ T = TypeVar("T")
 
 LARGE = 3000
 """Above so many instructions, even static analysis happens in the background."""
+_HEAVY_DEVICES = 16
 
 
 class Missing(Exception):
@@ -76,10 +81,10 @@ class Scene:
     def run(self, job: CachedJob[T]) -> T:
         """The same for a job that runs the program."""
         try:
-            is_heavy = self.analysis(self.experiments.is_heavy(self.experiments.device_count(self.shown.source)))
+            is_heavy = self.analysis(self.experiments.is_heavy())
         except Missing as missing:
             raise Missing(missing.why.replace("failed", "cannot run"), missing.message) from None
-        if is_heavy and not self.may_run_heavy:
+        if (is_heavy or self.experiments.device_count(self.shown.source) > _HEAVY_DEVICES) and not self.may_run_heavy:
             raise Missing("on request", "This program is large, so it runs only when you ask.")
         return self.later(job)
 
@@ -94,7 +99,10 @@ class Scene:
             return bool(self.why_not_timed(shown))
         return self.runnable(shown).backend != shown.state.backend
 
-    def communication(self, shown: Shown) -> Communication:
+    def plan(self, shown: Shown) -> Memory:
+        return self.analysis(self.experiments.plan(shown.program))
+
+    def traffic(self, shown: Shown) -> Communication:
         return self.later(self.experiments.communication(shown.program, shown.source, shown.state.card))
 
     def why_not_timed(self, shown: Shown) -> str | None:
@@ -120,3 +128,21 @@ class Scene:
             raise Missing("failed", outcome.error)
         value: T = outcome.value
         return value
+
+
+def why_missing(missing: Missing) -> Html:
+    if missing.why == "failed":
+        return problem("This failed", missing.message)
+    if missing.why == "on request":
+        return note(missing.message, " ", button("Run", "run"))
+    return note(f"{missing.message}…" if missing.why == "pending" else f"Not run: {missing.message}")
+
+
+def attempt(draw: Callable[[], Content]) -> Html:
+    """A part of a tab, or in its place why it is not there."""
+    try:
+        return join(draw())
+    except Missing as missing:
+        return why_missing(missing)
+    except Exception as error:
+        return problem("This cannot be drawn", failure_text(error))

@@ -18,11 +18,11 @@ from typing import Any, TypeVar
 
 from IPython import get_ipython
 
+from xlabench.backends.options import split_keywords
 from xlabench.core import Error
 from xlabench.investigate.finding import WorkbenchCall
 from xlabench.ir import Module
 from xlabench.ir.module import check_module
-from xlabench.ops.options import RUN_KEYWORDS
 from xlabench.passes.pipeline import with_partitioning
 from xlabench.passes.stages import INPUT
 from xlabench.views.markup import Html, join, problem, tag
@@ -39,7 +39,10 @@ from xlabench.widgets.state import PROGRAM_FIELDS, State
 T = TypeVar("T")
 
 _SETTLE_SECONDS = 0.15
-"""A run waits so long after a change, for the next click and for the browser to finish painting."""
+"""A run waits so long after a change is drawn, for the next click and for the browser to finish painting.
+
+A compile that has begun cannot be stopped, and would take the interpreter from the next change.
+"""
 
 _KEEP_ARRAYS = 3
 _PLAIN_FIELDS = [name for name in PROGRAM_FIELDS if name not in ("passes", "off")]
@@ -52,11 +55,11 @@ class Session:
     def __init__(self, module: Module, arguments: Sequence[Any], settings: Mapping[str, Any]) -> None:
         check_module(module)
         self._cache, self._changed = JobCache(), threading.Condition()
-        settings = dict(settings)
-        options = {name: settings.pop(name) for name in RUN_KEYWORDS if name in settings}
+        options, settings = split_keywords(settings)
         stages, baseline = settings.pop("stages", None), settings.pop("baseline", None)
-        if not isinstance(baseline, Mapping | None):
-            raise Error(f"baseline is a dict of settings such as {{'off': 'fusion'}}, not {type(baseline).__name__}")
+        for name, value, what in (("stages", stages, "modules"), ("baseline", baseline, "settings")):
+            if value is not None and not (isinstance(value, Mapping) and all(isinstance(key, str) for key in value)):
+                raise Error(f"{name} is a dict of {what} by name, not {value!r:.80}")
         self.number = next(_numbers)
         self.given = WorkbenchCall(module, arguments, options if stages is None else options | {"stages": stages})
         self.experiments = Experiments(module, arguments, options, self._cache, self._undisturbed)
@@ -176,9 +179,8 @@ class Session:
     def code(self) -> str:
         shell = get_ipython()
         names = spelling(self.given, self.number, shell.user_ns if shell else None)
-        return reproduce(
-            self.state, self.baseline.state if self.baseline else self._first_state, self._usual.stage, names
-        )
+        baseline = self.baseline.state if self.baseline else self._first_state
+        return reproduce(self.state, baseline, self._usual.stage, names)
 
     def draw(self, scene: Scene) -> dict[str, str]:
         """In the order in which the background should do what is missing."""
@@ -212,6 +214,7 @@ class Session:
         with self._changed:
             if generation != self._generation:
                 return
+            is_new = _program(shown.state) != _program(self.shown.state)
             self.shown, self.problem = shown, failure
             scene = self.scene()
         regions = self.draw(scene)
@@ -219,6 +222,7 @@ class Session:
             if generation != self._generation:
                 return
             self.regions, self._drawn = regions, generation
+            self._changed_at = time.monotonic() if is_new else self._changed_at
             self._want([] if self._is_cancelled else scene.wanted)
         self.on_change()
         with self._changed:
@@ -232,7 +236,8 @@ class Session:
             self._runner.wake()
 
     def _run(self) -> None:
-        time.sleep(max(self._changed_at + _SETTLE_SECONDS - time.monotonic(), 0))
+        while (left := self._changed_at + _SETTLE_SECONDS - time.monotonic()) > 0:
+            time.sleep(left)
         if self._drawn == self._generation and self._wanted:
             self._cache.outcome(self._wanted[0])
             self._wanted = []

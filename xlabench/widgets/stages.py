@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 from xlabench.backends import CompileOptions, find_backend
 from xlabench.core import Error, did_you_mean
 from xlabench.ir import Module
+from xlabench.ir.module import check_module
 from xlabench.passes import Pass
 from xlabench.passes.stages import INPUT, PassResult, Stage, pass_stages, run_pass
 from xlabench.spmd import with_shardings
 from xlabench.widgets.experiments import Experiments, Program
-from xlabench.widgets.jobs import CachedJob, JobCache, JobKind
+from xlabench.widgets.jobs import CachedJob, JobCache, JobKind, cached_job
 from xlabench.widgets.state import State
 
-_INPUT, _PASS, _GIVEN = JobKind(16), JobKind(96), JobKind(64)
+_INPUT, _PASS, _READ = JobKind(16), JobKind(96), JobKind(64)
 
 Fetch = Callable[[CachedJob[Any]], Any]
 
@@ -55,8 +56,9 @@ class Stages:
 
     def __init__(self, experiments: Experiments, given: Mapping[str, Module] | None, cache: JobCache) -> None:
         self.given, self._experiments, self._cache = given, experiments, cache
-        self._listings: dict[str, dict[frozenset[str], Sequence[Stage]]] = {}
-        """For each backend, its latest stages and its fullest, by the passes that were off."""
+        self._latest: dict[str, Sequence[Stage]] = {}
+        self._fullest: dict[str, tuple[frozenset[str], Sequence[Stage]]] = {}
+        """For each backend, the stages with the fewest passes off, and those passes."""
 
     def input(self, state: State) -> CachedJob[Module]:
         def make() -> Module:
@@ -83,9 +85,7 @@ class Stages:
         def read() -> tuple[Module | None, Module]:
             return stage.previous.module if stage.previous and has_previous else None, stage.module
 
-        previous, module = (
-            read() if name in ours else self._cache.get(CachedJob(_GIVEN, stage, f"Reading {name}", read))
-        )
+        previous, module = read() if name in ours else self._cache.get(CachedJob(_READ, stage, f"Reading {name}", read))
         return Shown(state, name, module, program, ours[INPUT].module, stage, previous)
 
     def unchanged(self, state: State) -> Shown:
@@ -116,13 +116,11 @@ class Stages:
 
     def listing(self, state: State) -> dict[str, Stage]:
         """The backend's own stages. While it compiles, or if it has failed, those that it gave last."""
-        known = self._listings.get(state.backend) if self.has_more(state) else None
-        return _by_name(state, list(known.values())[-1]) if known else {}
+        return _by_name(state, self._latest.get(state.backend, ()))
 
     def fullest_listing(self, state: State) -> dict[str, Stage]:
         """Those with the fewest passes off, which tell where the others would be."""
-        known = self._listings.get(state.backend) if self.has_more(state) else None
-        return _by_name(state, known[min(known, key=len)]) if known else {}
+        return _by_name(state, self._fullest.get(state.backend, ((), ()))[1])
 
     def names(self, state: State) -> list[str]:
         """The stages to step through. A backend's own are hundreds, so its idle ones are passed over."""
@@ -160,7 +158,7 @@ class Stages:
         self._theirs(state, _program(state, last.module), self._cache.get)
 
     def _ours(self, state: State, fetch: Fetch) -> dict[str, Stage]:
-        numbers, total, given = itertools.count(1), len(state.pipeline), self.given or {}
+        numbers, total = itertools.count(1), len(state.pipeline)
 
         def run(step: Pass, module: Module) -> PassResult:
             key = module, type(step), repr(step)  # A user's pass may have options that cannot be hashed.
@@ -169,16 +167,20 @@ class Stages:
             return result
 
         stages = pass_stages(fetch(self.input(state)), state.pipeline if self.given is None else {}, run)
-        for name in given:
-            read = CachedJob(_GIVEN, name, f"Reading {name}", functools.partial(given.__getitem__, name))
-            stages.append(Stage(name, name, stages[-1], functools.partial(fetch, read)))
+        for name in self.given or ():
+            stages.append(Stage(name, name, stages[-1], functools.partial(fetch, self._read(name))))
         return {stage.name: stage for stage in stages}
 
+    @cached_job("Reading {0}", _READ)
+    def _read(self, name: str) -> Module:
+        check_module(module := (self.given or {})[name])
+        return module
+
     def _theirs(self, state: State, program: Program, fetch: Fetch) -> dict[str, Stage]:
-        stages = fetch(self._experiments.executable(program)).stages
-        others = {off: each for off, each in self._listings.get(state.backend, {}).items() if off != state.backend_off}
-        fullest = {off: others[off] for off in sorted(others, key=len)[:1]}
-        self._listings[state.backend] = fullest | {state.backend_off: stages}
+        stages = self._latest[state.backend] = fetch(self._experiments.executable(program)).stages
+        off, _ = self._fullest.setdefault(state.backend, (state.backend_off, stages))
+        if off == state.backend_off or len(state.backend_off) < len(off):
+            self._fullest[state.backend] = state.backend_off, stages
         return _by_name(state, stages)
 
     def _peek(self, job: CachedJob[Any]) -> Any:

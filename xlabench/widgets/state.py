@@ -10,6 +10,7 @@ from typing import Any
 
 from xlabench.backends import BACKENDS, DEFAULT, Backend, CompileOptions, find_backend
 from xlabench.backends.gpu.cards import CARDS, DEFAULT_CARD
+from xlabench.backends.options import as_list
 from xlabench.core import Error, Layout, did_you_mean
 from xlabench.ir import Instruction
 from xlabench.ir.mesh import Mesh
@@ -125,12 +126,14 @@ class State:
         elif not isinstance(selected, str | None):
             raise Error(f"selected is an instruction or its name, not {type(selected).__name__}")
         state = replace(self, **changes)
+        if not isinstance(state.search, str) or not isinstance(state.element, str):
+            raise Error(f"search and element are text, not {state.search!r} and {state.element!r}")
         off: Iterable[str] = self.off.intersection(self.rows, state.rows)
         if "off" in changes:
-            off = map(state.row_name, _names(changes["off"]))
+            off = map(state.row_name, as_list(changes["off"]))
         elif backend.name == self.backend:
             off = self.backend_off.union(off)
-        return replace(state, off=frozenset(off), flipped=frozenset(_names(state.flipped)))
+        return replace(state, off=frozenset(off), flipped=frozenset(map(str, as_list(state.flipped))))
 
     def _backend_and_target(self, changes: Mapping[str, Any]) -> tuple[Backend, str]:
         backend = find_backend(changes.get("backend", self.backend))
@@ -193,10 +196,6 @@ def _with_inserted(passes: Iterable[Pass], more: Iterable[Pass]) -> tuple[Pass, 
     return (*passes[:at], *more, *passes[at:])
 
 
-def _names(names: str | Iterable[str]) -> Iterable[str]:
-    return [names] if isinstance(names, str) else names
-
-
 def _entries(given: object, name: str, example: str) -> dict[Any, Any]:
     """Without those that are None."""
     if not isinstance(given, Mapping | None):
@@ -223,8 +222,7 @@ def spec_text(spec: Any) -> str:
     entries = getattr(spec, "spec", spec)
     if isinstance(entries, str) and "(" in entries:
         return entries
-    listed = entries if isinstance(entries, Iterable) and not isinstance(entries, str) else [entries]
-    return f"P({', '.join(map(repr, listed))})".replace("'", '"')
+    return f"P({', '.join(map(repr, as_list(entries)))})".replace("'", '"')
 
 
 _MAPPINGS: Mapping[str, Callable[[Any], Mapping[Any, Any]]] = {

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from xlabench.backends.memory_report import Memory
 from xlabench.backends.timing import Profile, Timing
-from xlabench.backends.units import bytes_text, seconds_text
+from xlabench.backends.units import bytes_text, percent_text, seconds_text
 from xlabench.evaluator.distance import Distance
-from xlabench.views import units
 from xlabench.views.hlo import unfused_count
 from xlabench.views.markup import Content, Html, join, measured, note, tag
 from xlabench.widgets.inputs import button
@@ -21,14 +21,11 @@ _NOISE = 0.05
 
 
 def _copies(scene: Scene, shown: Shown) -> int:
-    return sum(node.opcode == "copy" for body in shown.module.bodies.values() for node in body.nodes)
+    return sum(node.opcode == "copy" for node in shown.module.nodes)
 
 
-def _plan(scene: Scene, shown: Shown) -> Memory:
-    return scene.analysis(scene.experiments.plan(shown.program))
-
-
-_sent = Scene.communication
+def _peak(scene: Scene, shown: Shown) -> int:
+    return scene.plan(shown).peak_bytes
 
 
 class EstimatedTime(NamedTuple):
@@ -38,7 +35,7 @@ class EstimatedTime(NamedTuple):
 
 def _time(scene: Scene, shown: Shown) -> Timing | EstimatedTime:
     times = scene.times(shown)
-    return times.total if isinstance(times, Profile) else EstimatedTime(times.seconds, times.device)
+    return times.total if isinstance(times, Profile) else EstimatedTime(times.seconds, times.card.name)
 
 
 def _error(scene: Scene, shown: Shown) -> Distance:
@@ -50,17 +47,14 @@ def _moved(is_up: bool, text: str) -> Html:
 
 
 def _ratio(now: float, before: float) -> str:
-    return f"{now / before:.3g}×" if now >= 2 * before else units.percent(abs(now / before - 1))
+    return f"{now / before:.3g}×" if now >= 2 * before else percent_text(abs(now / before - 1))
 
 
-def _amount_change(show: Callable[[int], str]) -> Callable[[int, int], Content]:
-    def change(now: int, before: int) -> Content:
-        if now == before:
-            return "same"
-        has_ratio = now and before and abs(now - before) * 1000 >= before
-        return _moved(now > before, show(abs(now - before)) + (f" ({_ratio(now, before)})" if has_ratio else ""))
-
-    return change
+def _amount_change(now: int, before: int, show: Callable[[int], str]) -> Content:
+    if now == before:
+        return "same"
+    has_ratio = now and before and abs(now - before) * 1000 >= before
+    return _moved(now > before, show(abs(now - before)) + (f" ({_ratio(now, before)})" if has_ratio else ""))
 
 
 def _time_change(now: Timing | EstimatedTime, before: Timing | EstimatedTime) -> Content:
@@ -97,46 +91,30 @@ class Figure(NamedTuple):
     label: str
     hint: str
     find: Callable[[Scene, Shown], Any]
-    show: Callable[[Any], Content] = "{:,}".format
-    change: Callable[[Any, Any], Content] = _amount_change("{:,}".format)
-    varies: bool = False
+    show: Callable[[Any], Any] = "{:,}".format
+    change: Callable[[Any, Any], Content] | None = None
+    """For one that is measured, and so varies from run to run. Any other is an amount."""
 
 
-FIGURES = (
+_COUNTED = (
     Figure("instructions", "Instructions", "A fusion counts as one", lambda _, shown: unfused_count(shown.module)),
-    Figure("kernels", "Kernels", "In the plan that runs", lambda *at: _plan(*at).kernel_count),
+    Figure("kernels", "Kernels", "In the plan that runs", lambda scene, shown: scene.plan(shown).kernel_count),
     Figure("copies", "Copies", "Copy instructions, fused or not", _copies),
-    Figure(
-        "peak_bytes",
-        "Peak memory",
-        "The most that is live at once, with arguments and results",
-        lambda *at: _plan(*at).peak_bytes,
-        bytes_text,
-        _amount_change(bytes_text),
-    ),
-    Figure(
-        "time", "Time", "The median call, and half the range of the quartiles", _time, _time_text, _time_change, True
-    ),
-    Figure("error", "Error", "Relative L2, against the original in the evaluator", _error, str, _error_change, True),
+    Figure("peak_bytes", "Peak memory", "The most that is live at once, with arguments and results", _peak, bytes_text),
 )
-
-
 _OF_DEVICES = (
-    Figure("collectives", "Collectives", "In the program of each device", lambda *at: len(_sent(*at).collectives)),
-    Figure(
-        "sent_bytes",
-        "Sent",
-        "By each device, in one run",
-        lambda *at: _sent(*at).sent_bytes,
-        bytes_text,
-        _amount_change(bytes_text),
-    ),
+    Figure("collectives", "Collectives", "In each device's program", lambda *at: len(Scene.traffic(*at).collectives)),
+    Figure("sent_bytes", "Sent", "By each device, in one run", lambda *at: Scene.traffic(*at).sent_bytes, bytes_text),
+)
+_MEASURED = (
+    Figure("time", "Time", "The median call, and half the range of the quartiles", _time, _time_text, _time_change),
+    Figure("error", "Error", "Relative L2, against the original in the evaluator", _error, str, _error_change),
 )
 
 
 def figures_of(scene: Scene) -> tuple[Figure, ...]:
-    """Those that need a run come last, which is also the order in which they are worked out."""
-    return tuple(sorted((*FIGURES, *_OF_DEVICES), key=lambda each: each.varies)) if scene.has_devices else FIGURES
+    """In the order in which they are worked out."""
+    return *_COUNTED, *(_OF_DEVICES if scene.has_devices else ()), *_MEASURED
 
 
 def _qualifier(scene: Scene, figure: Figure) -> str:
@@ -163,13 +141,12 @@ def _cell(scene: Scene, figure: Figure, is_baseline: bool) -> Html:
             change = tag("span.bad" if missing.why == "failed" else "span", missing.why, title=missing.message)
     else:
         value = figure.show(now)
-        try:
-            change = None if is_baseline else figure.change(now, figure.find(scene, scene.baseline))
-        except Missing:
-            change = None
+        compare = figure.change or functools.partial(_amount_change, show=figure.show)
+        with contextlib.suppress(Missing):
+            change = None if is_baseline else compare(now, figure.find(scene, scene.baseline))
     content = join(tag("div.xb-value", value), tag("div.xb-change", change or "\N{NO-BREAK SPACE}"))
     label = tag("div.xb-label", f"{figure.label}, {qualifier}" if qualifier else figure.label)
-    return tag("td", label, measured(content) if figure.varies else content, title=figure.hint, data_figure=figure.name)
+    return tag("td", label, measured(content) if figure.change else content, title=figure.hint, data_figure=figure.name)
 
 
 def strip_html(scene: Scene) -> Html:

@@ -12,52 +12,31 @@ from xlabench.analysis.why import why
 from xlabench.backends import find_backend
 from xlabench.backends.gpu.estimates import Report
 from xlabench.backends.timing import Profile
-from xlabench.core import Error, Literal, Shape
+from xlabench.core import Error, Literal, Shape, plural
 from xlabench.ir import Instruction
-from xlabench.views import units
 from xlabench.views.cost import cost_html
 from xlabench.views.diff import diff_html
 from xlabench.views.errors import side_by_side_view
+from xlabench.views.estimates import cuda_html, estimate_html
 from xlabench.views.generated_code import fallbacks_html, sources_html
-from xlabench.views.gpu_estimate import cuda_html, estimate_html
-from xlabench.views.hlo import bodies_html, entry_first, origin_html, shape_html
+from xlabench.views.hlo import bodies_html, entry_first, shape_html
 from xlabench.views.investigations.communication import communication_html
+from xlabench.views.links import link, links, origin_html
 from xlabench.views.literal import leaves, values_html
-from xlabench.views.markup import (
-    BUDGET,
-    Content,
-    Html,
-    clip,
-    fold,
-    heading,
-    join,
-    left_out,
-    link,
-    links,
-    measured,
-    note,
-    tag,
-)
+from xlabench.views.markup import BUDGET, Content, Html, clip, fold, heading, join, left_out, measured, note, tag
 from xlabench.views.memory import memory_html
-from xlabench.views.page import render
 from xlabench.views.shapes import layout_html, reinterpreted, relayout_html
 from xlabench.views.timings import profile_html
 from xlabench.views.why import why_html
 from xlabench.widgets.experiments import Program
 from xlabench.widgets.graph_tab import graph_tab
-from xlabench.widgets.inputs import button, labelled, segments, text_box
+from xlabench.widgets.inputs import button, labelled, segments, text_box, toolbar
 from xlabench.widgets.jobs import CachedJob, JobKind
-from xlabench.widgets.parts import attempt, toolbar, why_missing
-from xlabench.widgets.scene import Missing, Scene
+from xlabench.widgets.scene import Missing, Scene, attempt, why_missing
 from xlabench.widgets.selection import kernel_of, search
 
 _MAX_ARRAYS = 6
 _PICTURE, _LISTING = JobKind(8), JobKind(12)
-_TITLES = {"hlo": "HLO", "code": "Code"}
-
-
-def _is_reordered(changes: Diff | None) -> bool:
-    return changes is not None and any(part.reordered for part in changes.computations)
 
 
 def _hlo(scene: Scene) -> Content:
@@ -88,7 +67,8 @@ def _hlo(scene: Scene) -> Content:
         return toolbar(segments("diff", labels, mode), tag("span.muted", clip(missing.message, 200))), listing()
     mode = mode if scene.state.diff or changes or (changes is not None and shown.state.stage) else "none"
     remark = "" if mode == "none" else "no change" if changes is None else changes.summary
-    has_lines = bool(changes) or (mode == "stage" and _is_reordered(changes))
+    is_reordered = changes is not None and any(part.reordered for part in changes.computations)
+    has_lines = bool(changes) or (mode == "stage" and is_reordered)
     body = listing(changes if has_lines else None)
     return toolbar(segments("diff", labels, mode), " ", tag("span.muted", remark)), body
 
@@ -110,7 +90,7 @@ def _bits(scene: Scene, literal: Literal) -> Content:
 def _values(scene: Scene) -> Content:
     """Statistics of large arrays are slow, so the background draws them."""
     experiments, module, selected = scene.experiments, scene.module, scene.selected
-    job = experiments.value(selected) if selected else experiments.result(scene.runnable(scene.shown))
+    job = experiments.value(scene.module, selected) if selected else experiments.result(scene.runnable(scene.shown))
     value = scene.run(job)
 
     def picture(kind: str, draw: Callable[[], Html]) -> Html:
@@ -129,13 +109,13 @@ def _values(scene: Scene) -> Content:
     return measured(title, values, heading("Against the original, in the evaluator"), picture("error", against))
 
 
-def _with_values(scene: Scene, shape: Shape, job: CachedJob[Any], *index: int) -> Shape | Literal:
+def _with_values(scene: Scene, shape: Shape, job: CachedJob[Any], index: int | None = None) -> Shape | Literal:
     """The shape alone until a job gives its values."""
     if scene.has_devices:
         return shape
     try:
         value = scene.run(job)
-        return Literal.of(value[index[0]] if index else value, shape)
+        return Literal.of(value if index is None else value[index], shape)
     except (Missing, Error):
         return shape
 
@@ -143,11 +123,11 @@ def _with_values(scene: Scene, shape: Shape, job: CachedJob[Any], *index: int) -
 def _selected_layout(scene: Scene, selected: Instruction) -> Content:
     source, shape = (selected.operands or [selected])[0], selected.shape
     if selected.opcode in ("copy", "bitcast") and all(each.is_dense and each.size for each in (shape, source.shape)):
-        subject = _with_values(scene, source.shape, scene.experiments.value(source))
+        subject = _with_values(scene, source.shape, scene.experiments.value(scene.module, source))
         if selected.opcode == "bitcast":
             return relayout_html(subject, bitcast=shape)
         return relayout_html(subject, copy=shape, bitcast=reinterpreted(source.shape, shape))
-    subject = _with_values(scene, shape, scene.experiments.value(selected))
+    subject = _with_values(scene, shape, scene.experiments.value(scene.module, selected))
     return heading(link(selected), shape_html(shape)), layout_html(subject)
 
 
@@ -158,22 +138,20 @@ def _layout(scene: Scene) -> Content:
     experiments, module = scene.experiments, scene.module
     program = Program(module) if find_backend(scene.shown.state.backend).cards else scene.shown.program
     arguments, result = experiments.arguments(), experiments.result(program)
-    parameters = zip(module.entry.parameters, module.signature.parameters)
-    arrays: list[tuple[str, Shape, CachedJob[Any], list[int]]] = [
-        (each.label, shape, arguments, [number]) for number, (each, shape) in enumerate(parameters)
-    ]
-    arrays.append(("result", module.signature.result, result, []))
+    parameters = enumerate(zip(module.entry.parameters, module.signature.parameters))
+    arrays: list[tuple[str, Shape, CachedJob[Any], int | None]]
+    arrays = [(each.label, shape, arguments, number) for number, (each, shape) in parameters]
+    arrays.append(("result", module.signature.result, result, None))
     arrays.sort(key=lambda array: (array[1] == array[1].with_default_layout(), array[1].rank < 2))
     folds = [
-        fold((tag("b", name), " ", shape_html(shape)), layout_html(_with_values(scene, shape, job, *at)), is_open=True)
+        fold((tag("b", name), " ", shape_html(shape)), layout_html(_with_values(scene, shape, job, at)), is_open=True)
         for name, shape, job, at in arrays[:_MAX_ARRAYS]
     ]
     return folds, left_out(len(arrays) - _MAX_ARRAYS, "array", "Select an instruction to see its layout.")
 
 
 def _memory(scene: Scene) -> Content:
-    plan = scene.analysis(scene.experiments.plan(scene.shown.program))
-    return memory_html(plan, kernel_of(scene.selected))
+    return memory_html(scene.plan(scene.shown), kernel_of(scene.selected))
 
 
 def _timings(scene: Scene) -> Content:
@@ -186,14 +164,13 @@ def _timings(scene: Scene) -> Content:
     if isinstance(times, Profile):
         save = button("Save a trace for Perfetto", "trace", hint="Chrome's trace format")
         return tag("div.xb-corner", save), profile_html(times, kernel)
-    estimate = estimate_html(times, kernel) if isinstance(times, Report) else render(times)
-    return estimate, note(scene.why_not_timed(scene.shown))
+    return estimate_html(times, kernel), note(scene.why_not_timed(scene.shown))
 
 
 def _collectives(scene: Scene) -> Content:
     if not scene.has_devices:
         return note("This program runs on one device. Give it a mesh to see what several would send.")
-    return communication_html(scene.communication(scene.shown), scene.selected_path)
+    return communication_html(scene.traffic(scene.shown), scene.selected_path)
 
 
 def _code(scene: Scene) -> Content:
@@ -206,14 +183,10 @@ def _code(scene: Scene) -> Content:
         return fallbacks_html(executable), measured(sources_html(executable.sources, kernel))
     try:
         resources = scene.later(experiments.resources(report))
-        absent = (
-            None
-            if resources is not None
-            else note("To see registers and shared memory: pip install nvidia-cuda-nvrtc cuda-pathfinder")
-        )
     except Missing as missing:
-        resources, absent = None, why_missing(missing)
-    return absent, cuda_html(report, resources, kernel)
+        return why_missing(missing), cuda_html(report, None, kernel)
+    advice = note("To see registers and shared memory: pip install nvidia-cuda-nvrtc cuda-pathfinder")
+    return advice if resources is None else None, cuda_html(report, resources, kernel)
 
 
 _TABS: Mapping[str, Callable[[Scene], Content]] = {
@@ -229,7 +202,7 @@ _TABS: Mapping[str, Callable[[Scene], Content]] = {
 
 
 def tabs_html(scene: Scene) -> Html:
-    titles = {name: _TITLES.get(name, name.title()) for name in _TABS if name != "collectives" or scene.has_devices}
+    titles = {name: name.title() for name in _TABS if name != "collectives" or scene.has_devices} | {"hlo": "HLO"}
     box = text_box("search", "", scene.state.search, "Find an instruction", "Find…")
     return join(segments("tab", titles, scene.state.tab, "xb-tabs"), box)
 
@@ -243,7 +216,7 @@ def inspector_html(scene: Scene) -> Html:
     if not state.selected and not state.search:
         return Html()
     found, kernel = search(scene.module, state.search), kernel_of(selected)
-    matches = note(units.count(len(found), "match", "matches"), ": " if found else "", links(found, 12))
+    matches = note(plural(len(found), "match", "matches"), ": " if found else "", links(found, 12))
     absent = note(f"This stage has no {state.selected}, and nothing made from it.") if state.selected else None
     return join(
         tag("div.xb-corner", button("×", "select", hint="Clear the selection")),

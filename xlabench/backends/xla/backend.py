@@ -103,9 +103,10 @@ class XlaCpuBackend(Backend):
 
         # XLA accepts any name, and runs some passes only for some modules.
         known = self._passes.setdefault(device, {})
-        for sample in (parse(_SMALLEST), calling) if options.off - known.keys() else ():
-            if options.off - known.keys():
-                result((), sample)
+        if options.off - known.keys():
+            result((), parse(_SMALLEST))
+        if options.off - known.keys():
+            result(())
         for name in sorted(options.off - known.keys()):
             raise Error(f"XLA runs no pass {name!r} here{did_you_mean(name, known) or '; see .dump.stages'}")
         kind = DescribedExecutable if device.target_config else XlaExecutable

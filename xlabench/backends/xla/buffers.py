@@ -32,7 +32,7 @@ def memory_from_dump(module: Module, files: Sequence[Path], backend: str) -> Mem
     if not live or not text.startswith("BufferAssignment"):
         names = "…after_optimizations-buffer-assignment.txt and …after_optimizations-live-range.txt"
         raise Error(f"the dump has no buffer assignment and live ranges of {module.name}, which are in {names}")
-    named = {each.name: each for part in module.computations for each in part.instructions}
+    named = {each.name: each for each in module.instructions}
     steps = _steps(_PLACE.findall(live), named, module.entry.root)
     ranges = {(name, index): (int(first), int(last)) for name, index, first, last in _RANGE.findall(live)}
     buffers, sizes = [], dict.fromkeys(_KINDS.values(), 0)

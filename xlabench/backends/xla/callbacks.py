@@ -38,7 +38,7 @@ def _redirect(editor: Editor, node: Node, target: str, index: int) -> None:
         return editor.add("get-tuple-element", [call], {"index": next(numbers)}, parents=[node])
 
     operands = [array for operand in editor.operands(node) for array in arrays(operand)]
-    flat = Shape.tuple_of(shape for _, shape in node.shape.leaves()).with_default_layout()
+    flat = Shape.tuple_of(node.shape.arrays).with_default_layout()
     attrs = {
         "custom_call_target": target,
         "custom_call_has_side_effect": node.attrs["custom_call_has_side_effect"],
@@ -61,7 +61,7 @@ def answer(
         raise Error(f"%{call.name} calls {target!r}, which is not among custom_calls")
     given = (zeros(shape) if array is None else array for array, (_, shape) in zip(arrays, shapes.leaves()))
     result = functions[target](call, *nest(shapes, given))
-    wanted = [shape for _, shape in call.shape.leaves()]
+    wanted = call.shape.arrays
     if not any(shape.is_array for shape in wanted):
         return (None,) * len(wanted)
     try:

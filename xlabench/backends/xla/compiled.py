@@ -45,8 +45,7 @@ class XlaResult:
 
     @cached_property
     def memory(self) -> Memory:
-        quick = DumpFolder.open(self.compilation.folder.path, self.module.name)
-        return quick.memory_of(self.module)
+        return DumpFolder.open(self.compilation.folder.path, self.module.name).memory_of(self.module)
 
 
 class _Dumps:
@@ -65,7 +64,7 @@ class _Dumps:
 
     def lineage(self, instruction: Instruction) -> Lineage:
         last = self.full.all_steps[-1]
-        found = lineage(last, last.module[instruction.path if instruction.path in last.module else instruction.name])
+        found = lineage(last, last.namesake(instruction))
         return found._replace(forms=(instruction, *found.forms[1:]))
 
 

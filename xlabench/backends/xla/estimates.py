@@ -9,7 +9,7 @@ from xlabench.analysis.executions import kernels_in, run_counts, trips_of
 from xlabench.analysis.rollup import RolledUp
 from xlabench.backends.gpu.cards import LAUNCH_SECONDS, Card
 from xlabench.backends.timing import KernelProfile, Profile, Timing
-from xlabench.backends.units import seconds_text
+from xlabench.backends.units import seconds_text, text_table
 from xlabench.backends.xla.profiles import roofline_of
 from xlabench.core import Displayable
 from xlabench.ir import Instruction, Module
@@ -29,10 +29,6 @@ class XlaEstimate(RolledUp[float], Displayable):
     """What it leaves out."""
 
     @property
-    def device(self) -> str:
-        return self.card.name
-
-    @property
     def seconds(self) -> float:
         return sum(kernel.time.median for kernel in self.kernels)
 
@@ -40,16 +36,12 @@ class XlaEstimate(RolledUp[float], Displayable):
         return self.as_profile().figures()
 
     def as_profile(self) -> Profile:
-        note = f"These are estimates for the {self.device}. Nothing was measured."
-        return Profile(self.module, "xla-gpu", Timing((self.seconds,)), self.kernels, roofline_of(self.card), note)
+        return Profile(self.module, "xla-gpu", Timing((self.seconds,)), self.kernels, roofline_of(self.card))
 
     def __repr__(self) -> str:
-        title = f"{self.module.name} on the {self.device}: an estimate of {seconds_text(self.seconds)}, not measured"
-        slowest = sorted(self.kernels, key=lambda kernel: -kernel.time.median)[:_ROWS_SHOWN]
-        rows = [
-            f"{seconds_text(each.time.median):>9}  {each.name}  {each.instruction.scope}".rstrip() for each in slowest
-        ]
-        return "\n".join([title, *rows, *self.notes])
+        title = f"{self.module.name} on the {self.card.name}: an estimate of {seconds_text(self.seconds)}, not measured"
+        rows = [(seconds_text(k.time.median), k.name, k.instruction.scope) for k in self.as_profile().slowest]
+        return "\n".join([title, text_table((">", "", ""), rows, _ROWS_SHOWN), *self.notes])
 
 
 def estimate_on(module: Module, card: Card) -> XlaEstimate:
@@ -60,12 +52,15 @@ def estimate_on(module: Module, card: Card) -> XlaEstimate:
             flops, moved = works[each.path]
             seconds = LAUNCH_SECONDS + max(flops / _peak_flops(each, card), moved / card.bytes_per_second)
             kernels.append(KernelProfile(each, Timing((runs * seconds,)), runs, runs * flops, runs * moved))
-    instructions, notes = [each for part in module.computations for each in part.instructions], []
-    if any(each.opcode == "while" and trips_of(each) is None for each in instructions):
-        notes.append("A loop whose trip count depends on data counts as one iteration.")
-    if any(map(_communicates, instructions)):
+    notes = notes_on_loops(module)
+    if any(map(_communicates, module.instructions)):
         notes.append("Collectives are not counted; xb.communication estimates them.")
     return XlaEstimate(module, card, tuple(kernels), tuple(notes))
+
+
+def notes_on_loops(module: Module) -> list[str]:
+    is_uncounted = any(each.opcode == "while" and trips_of(each) is None for each in module.instructions)
+    return ["A loop whose trip count depends on data counts as one iteration."] if is_uncounted else []
 
 
 def _communicates(instruction: Instruction) -> bool:
@@ -80,6 +75,5 @@ def _peak_flops(kernel: Instruction, card: Card) -> float:
         if each.node.has(Trait.CONTRACTION) or (each.opcode == "custom-call" and len(each.operands) > 1):
             is_exact = "highest" in str(each).lower()
             return card.product_flops(each.operands[0].shape.element_type, tf32=not is_exact)
-        if each.opcode == "fusion":
-            inside += each.called_computations[0].instructions
+        inside += each.fused_instructions
     return card.f64_flops if any(each.shape.element_type == "f64" for each in inside) else card.f32_flops

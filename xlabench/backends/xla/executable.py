@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Unpack
@@ -55,22 +55,16 @@ class XlaExecutable(Executable):
 
     @property
     def sources(self) -> Mapping[str, str]:
-        paths = {each.name: each.path for part in self.module.computations for each in part.instructions}
+        paths = {each.name: each.path for each in self.module.instructions}
         texts = {path.rpartition("/")[2]: text for path, text in self.dump.sources.items()}
         return {paths[name]: text for name, text in texts.items() if name in paths}
 
     @cached_property
     def _interface(self) -> Module:
-        """What arguments are checked against: XLA may run ops that we cannot, and has flattened any tuples."""
+        """Only the input's parameters: XLA may run ops that we cannot, and has flattened any tuples."""
         entry, empty = self.input.entry_body, Node("nothing.0", "tuple", Shape.tuple_of(()))
         bodies = {entry.name: Body(entry.name, (*entry.parameters, empty), empty.name)}
         return replace(self.input, bodies=bodies, stated_signature=None)
-
-    def run_of(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Run:
-        options = self._defaults.updated(keywords)
-        if options.device_count != self._defaults.device_count:
-            raise Error("XLA compiles for a number of devices, so give replicas and partitions to xb.compile")
-        return Run.seeded(self._interface, arguments, options)
 
     def _flat(self, run: Run) -> Run:
         """The same run, of XLA's module."""
@@ -80,24 +74,16 @@ class XlaExecutable(Executable):
         return Run(self.module, tuple(map(list, zip(*by_device))), run.options)
 
     def _call(self, arguments: Sequence[Any], options: RunOptions, given_up: frozenset[int]) -> Literal:
-        result, wanted = (
-            self._execute(self._flat(Run.of(self._interface, arguments, options))),
-            self.input.signature.result,
-        )
+        result = self._execute(self._flat(Run.of(self._interface, arguments, options)))
+        wanted, tree = self.input.signature.result, self._result_tree
         if options.device_count > 1:
-            wanted = Shape.tuple_of([wanted] * options.device_count)
-        if [index for index, _ in wanted.leaves()] == [
-            index for index, _ in result.shape.leaves()
-        ] and wanted.is_tuple == result.shape.is_tuple:
-            return result
-        shape = _renested(wanted, (each for _, each in result.shape.leaves()))
-        return Literal(
-            shape, nest(shape, iter(leaves(result.value))), self._result_tree if options.device_count == 1 else None
-        )
+            wanted, tree = Shape.tuple_of([wanted] * options.device_count), None
+        shape = _renested(wanted, iter(result.shape.arrays))
+        return result if shape == result.shape else Literal(shape, nest(shape, iter(result.leaves())), tree)
 
     def _execute(self, run: Run) -> Literal:
         results, shape = self._in_worker("run", run, self._arrays(run)), self.module.signature.result
-        shapes = [each for _, each in shape.leaves()]
+        shapes = shape.arrays
         devices = zip(*results) if results else [()] * run.device_options.device_count
         return run.result([nest(shape, map(_value, arrays, shapes)) for arrays in devices])
 
@@ -158,7 +144,7 @@ class DescribedExecutable(XlaExecutable):
     def timer(self, run: Run) -> Callable[[], float]:
         raise Error(f"this machine has no {self.card.name} to time; .profile() gives an estimate")
 
-    def profile(self, *arguments: Any, **options: Any) -> XlaEstimate:  # type: ignore[override]
+    def profile(self, *arguments: Any, seconds: float = 0.3, **options: Unpack[RunKeywords]) -> XlaEstimate:  # type: ignore[override]
         """An estimate is no `Profile`, so that nothing can take it for a measurement."""
         return estimate_on(self.module, self.card)
 
@@ -174,7 +160,7 @@ def _value(array: Array, shape: Shape) -> Value:
     return array if shape.is_array else zeros(shape)
 
 
-def _renested(structure: Shape, arrays: Any) -> Shape:
-    return (
-        Shape.tuple_of([_renested(each, arrays) for each in structure.elements]) if structure.is_tuple else next(arrays)
-    )
+def _renested(structure: Shape, arrays: Iterator[Shape]) -> Shape:
+    if structure.is_tuple:
+        return Shape.tuple_of([_renested(each, arrays) for each in structure.elements])
+    return next(arrays)

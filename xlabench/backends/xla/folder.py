@@ -22,7 +22,7 @@ from xlabench.interop.pass_log import PIPELINE_START, PassRecord, passes_in_meta
 from xlabench.ir import Module
 from xlabench.passes.stages import INPUT, Stage
 
-FIRST, LAST = "before_optimizations", "after_optimizations"
+LAST = "after_optimizations"
 
 _FORMATS = ("txt", "hlo", "hlo.pb")
 _FILE = re.compile(
@@ -116,17 +116,20 @@ class DumpFolder(Displayable):
         seconds = {place: record.seconds for record, place in self._records}
         for place, (file, end) in enumerate(zip(files, _ends(files))):
             previous, path = steps[-1] if steps else None, self.folder / file[0]
-            if file["after"] == PIPELINE_START and previous and filecmp.cmp(previous.path, path, shallow=False):
+            is_idle = previous is not None and filecmp.cmp(previous.path, path, shallow=False)
+            if file["after"] == PIPELINE_START and is_idle:
                 end = place
             pipeline = (files[end]["pipeline"] or "").replace("_", " ")
             pass_name = files[end]["after"] or file["first"] or LAST
-            if pass_name == PIPELINE_START and previous and _is_scheduled(path) and not _is_scheduled(previous.path):
-                pass_name = "scheduling"  # It happens between two pipelines.
+            if pass_name == PIPELINE_START and previous and not is_idle:  # XLA does some work outside any pass.
+                is_scheduling = _is_scheduled(path) and not _is_scheduled(previous.path)
+                pass_name = "scheduling" if is_scheduling else "between pipelines"
             part = f": {file['after'].replace('_', ' ')}" if file["after"] and not file["before"] else ""
             if part and files[end] is file:
                 pass_name, pipeline = file["pipeline"], ""
             name = f"{file['number'] or ''} {pass_name}{part}".strip()
-            steps.append(DumpStep(name, pass_name, previous, path, pipeline, seconds.get(end), self._finish))
+            steps.append(DumpStep(name, pass_name, previous, path, self._finish))
+            steps[-1].pipeline, steps[-1].seconds, steps[-1].is_idle = pipeline, seconds.get(end), is_idle
         return tuple(steps)
 
     @cached_property
@@ -158,11 +161,10 @@ class DumpFolder(Displayable):
         """What each step did to an instruction, which is named as at any of the steps."""
         steps, name = self.steps, str(name).replace("%", "")
         for start, step in enumerate(steps):
-            if step.sighting(name.rpartition("/")[2]) and name in step.module:
+            if step.instruction_text(name.rpartition("/")[2]) and name in step.module:
                 earlier = reversed(list(changes_until(step, step.module[name])))
                 return History((*earlier, *changes_after(steps[start:], step.module[name])))
-        modules = (step.module for step in (steps[0], steps[-1]))
-        names = (name for module in modules for body in module.bodies.values() for name in body.by_name)
+        names = (each.name for step in (steps[0], steps[-1]) for each in step.module.instructions)
         raise Error(f"no step of {self.name} has an instruction {name!r}{did_you_mean(name, names)}")
 
     def _files_ending(self, *suffixes: str) -> list[Path]:
@@ -178,9 +180,8 @@ class DumpFolder(Displayable):
 
     def memory_of(self, last: Module) -> Memory:
         files = self._files_ending("after_optimizations-buffer-assignment.txt", "after_optimizations-live-range.txt")
-        return memory_from_dump(
-            last, files, "xla-gpu" if any("gpu_after" in each.name for each in files) else "xla-cpu"
-        )
+        backend = "xla-gpu" if any("gpu_after" in each.name for each in files) else "xla-cpu"
+        return memory_from_dump(last, files, backend)
 
     @cached_property
     def sources(self) -> Mapping[str, str]:
@@ -190,13 +191,14 @@ class DumpFolder(Displayable):
 
 def stages_of(records: Sequence[PassRecord], read: Callable[[int], Module]) -> list[Stage]:
     """The input, a stage for each pass and one for the end. `read` gives the module of each, by its place."""
-    stages: list[Stage] = [XlaStage(INPUT, INPUT, None, partial(read, 0), "")]
+    stages: list[Stage] = [XlaStage(INPUT, INPUT, None, partial(read, 0))]
     seen: Counter[str] = Counter()
     for number, (name, pipeline, has_changed, seconds, _) in enumerate(records, 1):
         seen[name] += 1
         unique = name if seen[name] == 1 else f"{name}#{seen[name]}"
-        stages.append(XlaStage(unique, name, stages[-1], partial(read, number), pipeline, seconds, not has_changed))
-    return [*stages, XlaStage(LAST, LAST, stages[-1], partial(read, len(stages)), "")]
+        stages.append(stage := XlaStage(unique, name, stages[-1], partial(read, number)))
+        stage.pipeline, stage.seconds, stage.is_idle = pipeline, seconds, not has_changed
+    return [*stages, XlaStage(LAST, LAST, stages[-1], partial(read, len(stages)))]
 
 
 def _order(file: File) -> tuple[int, float, int]:
@@ -221,9 +223,8 @@ def _is_scheduled(path: Path) -> bool:
 def _follows(file: File, record: PassRecord) -> bool:
     if record.file:
         return file[0] == record.file
-    return [file["pipeline"], file["after"]] == [
-        re.sub(r"[/\\\[\] ]", "_", each) for each in (record.pipeline, record.name)
-    ]
+    pipeline, name = (re.sub(r"[/\\\[\] ]", "_", each) for each in (record.pipeline, record.name))
+    return (file["pipeline"], file["after"]) == (pipeline, name)
 
 
 def _ends(files: Sequence[File]) -> list[int]:

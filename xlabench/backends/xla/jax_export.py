@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from xlabench.core import Error
+from xlabench.core import Error, Shape
 from xlabench.core.nesting import leaves, nest
 from xlabench.evaluator import flat_arguments
 from xlabench.interop.conversion import require_jax
@@ -38,15 +38,14 @@ def to_jax(module: Module) -> Callable[..., Any]:
     require_jax("to_jax")
     _check_pure(module)
     check_has_values(module)
+    text = portable_text(replace(without_shardings(module), extras=()))
     try:
-        stablehlo = WORKER.call(
-            "text.to_stablehlo", portable_text(replace(without_shardings(module), extras=()))
-        ).result
+        stablehlo = WORKER.call("text.to_stablehlo", text).result
     except XlaError as error:
         raise Error(f"jaxlib cannot turn {module.name} into StableHLO: {str(error)[:1000]}") from None
-    parameters = [(each.label, shape) for each in module.entry.parameters for _, shape in each.shape.leaves()]
-    result, tree = module.signature.result, module.function and module.function.result
-    call = as_jax_function(stablehlo, module.name, parameters, [shape for _, shape in result.leaves()])
+    parameters = [(each.label, shape) for each in module.entry.parameters for shape in each.shape.arrays]
+    result, tree = module.signature.result, module.result_tree
+    call = as_jax_function(stablehlo, module.name, parameters, result.arrays)
 
     def function(*arguments: Any, **keywords: Any) -> Any:
         arrays = leaves(tuple(flat_arguments(module, (*arguments, keywords) if keywords else arguments)))
@@ -61,15 +60,12 @@ def to_jax(module: Module) -> Callable[..., Any]:
 
 def _check_pure(module: Module) -> None:
     callbacks = module.function.callbacks if module.function else ()
-    for each in (each for part in module.computations for each in part.instructions):
+    for each in module.instructions:
         target = each.node.attrs.get("custom_call_target", "")
         if module.is_partitioned or each.node.has(Trait.COLLECTIVE) or "GlobalToLocal" in target:
             raise Error(f"to_jax takes a program of whole arrays, but {module.name} is written for each device")
         if target in callbacks or "python" in target or each.node.has(Trait.TRANSFERS):
             raise Error(f"to_jax cannot give JAX a program that calls its host, as %{each.name} does")
-    if not all(
-        shape.is_array and not shape.dynamic
-        for part in (*module.signature.parameters, module.signature.result)
-        for _, shape in part.leaves()
-    ):
+    ports = Shape.tuple_of([*module.signature.parameters, module.signature.result])
+    if not all(shape.is_array and not shape.dynamic for shape in ports.arrays):
         raise Error(f"JAX takes and gives only arrays of fixed sizes, unlike {module.signature}")

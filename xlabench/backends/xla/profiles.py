@@ -26,7 +26,7 @@ def profile_of(
     module: Module, events: Sequence[KernelEvent], backend: str, roofline: Roofline | None, total: Timing | None = None
 ) -> Profile:
     """Of the first device. Without a total, a call lasts from its first kernel's start to its last one's end."""
-    named = {each.name: each for part in module.computations for each in part.instructions}
+    named = {each.name: each for each in module.instructions}
     events = [each for each in events if each["instruction"] in named]
     devices = sorted({each["device"] for each in events}, key=lambda name: ("host" in name, len(name), name))
     runs = _runs(module, [each for each in events if each["device"] == devices[0]], named)
@@ -39,15 +39,16 @@ def profile_of(
             launches[event["instruction"]] += 1
     works, kernels = cost(module).by_path, []
     for name, each in named.items():
-        # A loop's own event spans those of its body, unless XLA has made one kernel of it.
-        inside = post_order(each.node.callees, lambda callee: module.bodies[callee].callees) if name in seen else ()
-        if name in seen and not (each.node.has(Trait.CONTROL_FLOW) and busy.intersection(inside)):
-            timing, count = Timing(tuple(times[name] for times in seconds)), max(round(launches[name] / len(runs)), 1)
-            # A library's call may launch several kernels.
-            repeats = 1 if each.body is module.entry_body else count
-            flops, moved = works[each.path]
-            share = repeats * roofline.seconds(flops, moved) / timing.median if roofline and timing.median else None
-            kernels.append(KernelProfile(each, timing, count, repeats * flops, repeats * moved, roofline_share=share))
+        if name not in seen:
+            continue
+        inside = post_order(each.node.callees, lambda callee: module.bodies[callee].callees)
+        if each.node.has(Trait.CONTROL_FLOW) and busy.intersection(inside):
+            continue  # A loop's own event spans those of its body, unless XLA has made one kernel of it.
+        timing, count = Timing(tuple(times[name] for times in seconds)), max(round(launches[name] / len(runs)), 1)
+        repeats = 1 if each.body is module.entry_body else count  # A library's call may launch several kernels.
+        flops, moved = works[each.path]
+        share = repeats * roofline.seconds(flops, moved) / timing.median if roofline and timing.median else None
+        kernels.append(KernelProfile(each, timing, count, repeats * flops, repeats * moved, roofline_share=share))
     spans = tuple(max(each["start"] + each["seconds"] for each in run) - run[0]["start"] for run in runs)
     note = f"These are the times of the first of {len(devices)} devices." if len(devices) > 1 else ""
     return Profile(module, backend, total or Timing(spans), tuple(kernels), roofline, note)
@@ -90,7 +91,7 @@ def load_profile(path: str | os.PathLike[str], module: Module, *, card: str | No
         hint = did_you_mean(module.name, names) or f"; it has {', '.join(names[:8])}"
         raise Error(f"the trace has no kernels of {module.name}{hint}")
     kernels = {each["instruction"] for each in ours}
-    known = {name for name in kernels if any(name in body.by_name for body in module.bodies.values())}
+    known = kernels & {each.name for each in module.instructions}
     if not module.header.is_scheduled or 2 * len(known) < len(kernels):
         raise Error(
             f"this is not the form of {module.name} that the trace ran: it has {len(known)} of the {len(kernels)} "

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import filecmp
 import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from xlabench import ir
 from xlabench.analysis.diff import Diff, diff
 from xlabench.analysis.why import LINEAGES, Lineage
-from xlabench.backends.units import seconds_text
+from xlabench.backends.units import seconds_text, text_table
 from xlabench.core import Displayable, Error
 from xlabench.ir import Instruction, Module
 from xlabench.ir.module import fusion_around
@@ -24,32 +22,15 @@ from xlabench.text import load
 Finisher = Callable[[Module], Module]
 
 _OPERANDS_ON = re.compile(r"(?<=\s)([a-z][\w-]*)\(.*", re.DOTALL)
+_INSTRUCTION = re.compile(r"^ +(?:ROOT )?%?(\S+) = (.*)", re.MULTILINE)
 _MOST_STEPS_TOLD = 12
 
 
 class XlaStage(Stage):
     """A module after one of XLA's passes."""
 
-    def __init__(
-        self,
-        name: str,
-        pass_name: str,
-        previous: Stage | None,
-        read: Callable[[], Module],
-        pipeline: str,
-        seconds: float | None = None,
-        is_idle: bool = False,
-    ) -> None:
-        super().__init__(name, pass_name, previous, read)
-        self.pipeline, self._seconds, self._is_idle = pipeline, seconds, is_idle
-
-    @property
-    def seconds(self) -> float | None:
-        return self._seconds
-
-    @property
-    def is_idle(self) -> bool:
-        return self._is_idle
+    seconds: float | None = None
+    is_idle = False
 
     @property
     def diff(self) -> Diff:
@@ -66,29 +47,19 @@ class DumpStep(XlaStage):
 
     previous: DumpStep | None
 
-    def __init__(
-        self,
-        name: str,
-        pass_name: str,
-        previous: DumpStep | None,
-        path: Path,
-        pipeline: str,
-        seconds: float | None,
-        finish: Finisher,
-    ) -> None:
-        super().__init__(name, pass_name, previous, lambda: _read(self, self._modified), pipeline, seconds)
+    def __init__(self, name: str, pass_name: str, previous: DumpStep | None, path: Path, finish: Finisher) -> None:
+        super().__init__(name, pass_name, previous, lambda: _read(self, self._modified))
         self.path, self.size, self.finish = path, path.stat().st_size, finish
 
     @property
     def _modified(self) -> int:
         return self.path.stat().st_mtime_ns if self.path.exists() else 0
 
-    @cached_property
-    def is_idle(self) -> bool:
-        """Whether its file is the same as the one before."""
-        return self.previous is not None and filecmp.cmp(self.previous.path, self.path, shallow=False)
+    def lines(self) -> dict[str, str]:
+        """Each instruction's text by its name, without parsing the file. Empty unless that is plain text."""
+        return dict(_INSTRUCTION.findall(_text(self, self._modified)))
 
-    def sighting(self, name: str) -> str | None:
+    def instruction_text(self, name: str) -> str | None:
         """An instruction's line, after its computation's name. It parses only where the text does not tell."""
         text = _text(self, self._modified)
         if text and (at := text.find(f" %{name} = ")) >= 0 and text.find(f" %{name} = ", at + 1) < 0:
@@ -96,10 +67,13 @@ class DumpStep(XlaStage):
             return f"{header.removeprefix('ENTRY ').split()[0]} {text[at : text.find(chr(10), at)]}"
         if text and at < 0 and " %" in text and "#" not in name and f" {name} = " not in text and "#0" not in text:
             return None
-        found = (
-            Instruction(self.module, body, body[name]) for body in self.module.bodies.values() if name in body.by_name
-        )
+        found = (each for each in self.module.instructions if each.name == name)
         return " ".join(f"%{each.body.name} {each}" for each in found) or None
+
+    def namesake(self, instruction: Instruction) -> Instruction:
+        """The same instruction, if this step has left it as it was."""
+        module = self.module
+        return module[instruction.path if instruction.path in module else instruction.name]
 
     def __repr__(self) -> str:
         return f"Step({self.name})"
@@ -132,15 +106,8 @@ class History(tuple[Change, ...], Displayable):
     """The steps that touched one instruction, in order."""
 
     def __repr__(self) -> str:
-        width = max(len(change.step.name) for change in self)
-        lines = (f"{c.step.name:{width}}  {c.kind:10}  %{c.instruction.name}  {'; '.join(c.details)}" for c in self)
-        return "\n".join(line.rstrip() for line in lines)
-
-
-def _in(step: DumpStep, instruction: Instruction) -> Instruction:
-    """The same instruction, in a step that has left it as it was."""
-    module = step.module
-    return module[instruction.path if instruction.path in module else instruction.name]
+        rows = [(each.step.name, each.kind, f"%{each.instruction.name}", "; ".join(each.details)) for each in self]
+        return text_table(("",) * 4, rows, len(rows))
 
 
 def _change(step: DumpStep, before: Instruction, after: Instruction) -> Change | None:
@@ -157,12 +124,12 @@ def changes_until(step: DumpStep, instruction: Instruction, *, coarse: bool = Fa
     """From a step backwards, ending where the instruction was added. `coarse` passes over changes of its operands."""
 
     def seen(at: DumpStep) -> str | None:
-        line = at.sighting(instruction.name)
+        line = at.instruction_text(instruction.name)
         return _OPERANDS_ON.sub(r"\1", line) if line and coarse else line
 
     while previous := step.previous:
         if not step.is_idle and (seen(previous) != (now := seen(step)) or now is None):
-            instruction = _in(step, instruction)
+            instruction = step.namesake(instruction)
             try:
                 before = step.diff.original(instruction) or _replaced_by(step, instruction)
             except Error:  # The file before was cut short.
@@ -176,11 +143,11 @@ def changes_until(step: DumpStep, instruction: Instruction, *, coarse: bool = Fa
                 yield change
             instruction = before
         step = previous
-    yield Change(step, "present", _in(step, instruction))
+    yield Change(step, "present", step.namesake(instruction))
 
 
 def _replaced_by(step: DumpStep, instruction: Instruction) -> Instruction | None:
-    """XLA gives what it makes the metadata of what that replaces. So the one that it outlives of the same size."""
+    """What a new instruction replaces: XLA copies the metadata, so a removed one with that, and its opcode or size."""
     metadata = instruction.node.metadata
     if not metadata.op_name or instruction.opcode in ("fusion", "parameter", "copy"):
         return None
@@ -194,9 +161,9 @@ def _replaced_by(step: DumpStep, instruction: Instruction) -> Instruction | None
 def changes_after(steps: Sequence[DumpStep], instruction: Instruction) -> Iterator[Change]:
     """From the first of some steps on, until the instruction is removed."""
     for previous, step in itertools.pairwise(steps):
-        if (was := previous.sighting(instruction.name)) and was == step.sighting(instruction.name):
+        if (was := previous.instruction_text(instruction.name)) and was == step.instruction_text(instruction.name):
             continue
-        before = step.diff.before[_in(previous, instruction).path]
+        before = step.diff.before[previous.namesake(instruction).path]
         after = step.diff.line_of(before).after
         if after is None:
             yield Change(step, "removed", before)
@@ -208,10 +175,8 @@ def changes_after(steps: Sequence[DumpStep], instruction: Instruction) -> Iterat
 
 def lineage(step: DumpStep, instruction: Instruction) -> Lineage:
     """For `xb.why`. A fusion of one instruction is followed as that instruction."""
-    forms = [instruction]
-    if instruction.opcode == "fusion":
-        inside = [each for each in instruction.called_computations[0].instructions if each.opcode != "parameter"]
-        forms += inside if len(inside) == 1 else []
+    inside = [each for each in instruction.fused_instructions if each.opcode != "parameter"]
+    forms = [instruction, *inside] if len(inside) == 1 else [instruction]
     changes = list(changes_until(step, forms[-1], coarse=True))
     told = [each for each in reversed(changes) if _is_notable(each)]
     told[1 : 1 - _MOST_STEPS_TOLD] = []

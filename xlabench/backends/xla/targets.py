@@ -78,12 +78,10 @@ def _config(card: Card, chip: _Chip) -> str:
         "block_dim_limit_z": (1 << 16) - 1,
     }
     capability = f"cuda_compute_capability {{ major: {major} minor: {minor} }}"
-    return "\n".join(
-        [
-            f'platform_name: "CUDA" device_description_str: "{card.name}"',
-            "dnn_version_info { major: 9 minor: 10 } runtime_version { major: 12 minor: 9 }",
-            f"gpu_device_info {{ {capability} {' '.join(f'{key}: {value}' for key, value in facts.items())} }}",
-        ]
+    return (
+        f'platform_name: "CUDA" device_description_str: "{card.name}"\n'
+        "dnn_version_info { major: 9 minor: 10 } runtime_version { major: 12 minor: 9 }\n"
+        f"gpu_device_info {{ {capability} {' '.join(f'{key}: {value}' for key, value in facts.items())} }}"
     )
 
 

@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from xlabench.backends import NO_PASSES, Backend
-from xlabench.core import Array, ElementType, Literal, Shape, Value
+from xlabench.core import ElementType, Literal, Shape, Value
 from xlabench.core.nesting import leaves
 from xlabench.evaluator import Interpreter, Run
 from xlabench.investigate.accuracy.sampling import SampledInstruction, sample
@@ -131,9 +131,8 @@ class Meter:
                 is_compared = count % (1 << (count // _EXECUTIONS_IN_A_DOUBLING // 2).bit_length()) == 0
                 operands = [values[name] for name in instruction.node.operands]
                 new = measure(instruction, operands, value, (path, device, count) if is_compared else None)
-                errors[path, device] = Errors(
-                    instruction, *combined([errors.get((path, device), Errors(instruction)), new])
-                )
+                so_far = errors.get((path, device), Errors(instruction))
+                errors[path, device] = Errors(instruction, *combined([so_far, new]))
 
         watched = [module[path] for path in {**readers, **self._measured} if path not in numbers]
         with np.errstate(all="ignore"):
@@ -163,10 +162,8 @@ class Meter:
         counts = [_out_of_range(x, self._narrowed(each.shape)) for x, each in zip(operands, instruction.operands)]
         if key:
             real = rounded(sampler.of_result(value), self._narrowed(instruction.shape))
-            self._real[key] = (
-                real,
-                sampler.rerun(self._wide, sampler.of_operands(operands)) if _can_rerun(instruction) else real,
-            )
+            inherited = sampler.rerun(self._wide, sampler.of_operands(operands)) if _can_rerun(instruction) else real
+            self._real[key] = real, inherited
         overflows, underflows = (sum(each) for each in zip((0, 0), *counts))
         return Errors(instruction, math.inf if overflows else 0, overflows=overflows, underflows=underflows)
 
@@ -190,9 +187,8 @@ def _can_rerun(instruction: Instruction) -> bool:
     """What moves a large array makes no error but the rounding of what it moves."""
     node = instruction.node
     moves_much = node.has(Trait.MOVES_DATA) and any(each.shape.byte_size > 1 << 20 for each in instruction.operands)
-    return not (
-        moves_much or node.has(Trait.COLLECTIVE | Trait.ASYNCHRONOUS) or instruction.module.has_side_effect(node)
-    )
+    has_effect = node.has(Trait.COLLECTIVE | Trait.ASYNCHRONOUS) or instruction.module.has_side_effect(node)
+    return not (moves_much or has_effect)
 
 
 def _out_of_range(value: Value, shape: Shape) -> tuple[int, int]:
@@ -203,12 +199,9 @@ def _out_of_range(value: Value, shape: Shape) -> tuple[int, int]:
             distinct, largest = widen(compact(array)), float(ml_dtypes.finfo(leaf.element_type.dtype).max)
             if not -largest <= distinct.min() <= distinct.max() <= largest:
                 large = distinct[np.abs(distinct) > largest]
-                lost = np.isfinite(large) & ~np.isfinite(_in_type(large, leaf))
+                lost = np.isfinite(large) & ~np.isfinite(widen(rounded(large, leaf)))
                 overflows += int(np.count_nonzero(lost)) * array.size // distinct.size
             some = sample(distinct)
-            underflows += int(np.count_nonzero((some != 0) & (_in_type(some, leaf) == 0))) * array.size // some.size
+            flushed = (some != 0) & (widen(rounded(some, leaf)) == 0)
+            underflows += int(np.count_nonzero(flushed)) * array.size // some.size
     return overflows, underflows
-
-
-def _in_type(array: Array, shape: Shape) -> Array:
-    return widen(rounded(array, shape))

@@ -10,15 +10,16 @@ import contextlib
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from xlabench.analysis.rollup import merged_scopes
+from xlabench.backends.units import error_text, text_table
 from xlabench.core import ElementType, plural
 from xlabench.evaluator import Run
 from xlabench.investigate.accuracy.trials import Trials, with_root_sharding, work
-from xlabench.investigate.finding import Finding, WorkbenchCall, checked_tolerance, error_text, text_table
+from xlabench.investigate.finding import Finding, LazyMapping, WorkbenchCall, checked_tolerance
 from xlabench.investigate.progress import Progress, progress_bar
 from xlabench.ir import Instruction, Module, Source
 from xlabench.passes import LowerPrecision
@@ -40,21 +41,11 @@ class KeptLine(NamedTuple):
     """With repeated layers merged."""
     instructions: tuple[Instruction, ...]
 
-
-class _ErrorsWithout(Mapping[str, float]):
-    """Each takes a run, so it is measured when it is asked for."""
-
-    def __init__(self, paths: Mapping[str, str], measure: Callable[[Paths], float]) -> None:
-        self._paths, self._measure = paths, measure
-
-    def __getitem__(self, name: str) -> float:
-        return self._measure(frozenset(self._paths.values()) - {self._paths[name]})
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._paths)
-
-    def __len__(self) -> int:
-        return len(self._paths)
+    @staticmethod
+    def of(group: Sequence[Instruction]) -> KeptLine:
+        ops = dict.fromkeys(each.node.metadata.op_name.rpartition("/")[2] or each.opcode for each in group)
+        scopes = merged_scopes(each.scope for each in group if each.scope)
+        return KeptLine(group[0].source, group[0].source_text, tuple(ops), tuple(scopes), tuple(group))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,16 +77,7 @@ class KeepF32(Finding):
         groups: dict[Hashable, list[Instruction]] = {}
         for each in self.instructions:
             groups.setdefault(each.source or each, []).append(each)
-        return tuple(
-            KeptLine(
-                group[0].source,
-                group[0].source_text,
-                tuple(dict.fromkeys(map(_op_name, group))),
-                tuple(merged_scopes(filter(None, (each.scope for each in group)))),
-                tuple(group),
-            )
-            for group in groups.values()
-        )
+        return tuple(KeptLine.of(group) for group in groups.values())
 
     def text(self, error: float) -> str:
         return f"{error:.3g}" if self.has_metric else error_text(error)
@@ -124,9 +106,8 @@ class KeepF32(Finding):
 
     def workbench(self) -> WorkbenchCall:
         selected = self.instructions[0].path if self.instructions else None
-        return WorkbenchCall.of(
-            self.run, stages={f"{self.dtype} and f32": self.module}, tab="graph", color="type", selected=selected
-        )
+        stages = {f"{self.dtype} and f32": self.module}
+        return WorkbenchCall.of(self.run, stages=stages, tab="graph", color="type", selected=selected)
 
     def __repr__(self) -> str:
         if not self.reachable or not self.instructions:
@@ -135,11 +116,7 @@ class KeepF32(Finding):
             (line.source or f"%{line.instructions[0].name}", ", ".join(line.ops), ", ".join(line.scopes), line.text)
             for line in self.lines
         ]
-        return f"{self.verdict}\n{text_table([('keep in f32', 'its ops', 'in' if self.scopes else '', ''), *rows])}"
-
-
-def _op_name(instruction: Instruction) -> str:
-    return instruction.node.metadata.op_name.rpartition("/")[2] or instruction.opcode
+        return f"{self.verdict}\n{text_table(('keep in f32', 'its ops', 'in' if self.scopes else '', ''), rows)}"
 
 
 def _shortest_name(instruction: Instruction) -> str:
@@ -148,9 +125,14 @@ def _shortest_name(instruction: Instruction) -> str:
 
 
 def search(
-    trials: Trials, module: Module, dtype: ElementType, harms: Mapping[str, float], all_narrow: float, tolerance: float
+    trials: Trials,
+    module: Module,
+    dtype: ElementType,
+    own_errors: Mapping[str, float],
+    all_narrow: float,
+    tolerance: float,
 ) -> KeepF32:
-    """`module` is the run's, in f32. `harms` are own errors, which say what to try first where runs are dear."""
+    """`module` is the run's, in f32. `own_errors` say what to try first where runs are dear."""
     tolerance = checked_tolerance(tolerance)
     candidates = {each.path: each for each in LowerPrecision.candidates(module)}
 
@@ -168,7 +150,7 @@ def search(
     kept, is_minimal = frozenset[str](), True
     if all_narrow > tolerance and measure(kept := frozenset(candidates)) <= tolerance:
         with progress_bar(f"Narrowing {module.name}") as progress:
-            narrowing = _Narrowing(kept, measure, errors, harms, tolerance, allowed, progress)
+            narrowing = _Narrowing(kept, measure, errors, own_errors, tolerance, allowed, progress)
             is_minimal = False
             with contextlib.suppress(KeyboardInterrupt, _OutOfRuns):
                 for key in _levels(list(candidates.values())):
@@ -177,7 +159,8 @@ def search(
         kept = narrowing.kept
     instructions = tuple(each for path, each in candidates.items() if path in kept)
     names = {_shortest_name(each): each.path for each in instructions if errors[kept] <= tolerance}
-    figures = errors[kept], lowered(kept), all_narrow, _ErrorsWithout(names, measure), len(candidates), len(errors)
+    error_without = LazyMapping(names, lambda path: measure(kept - {path}))  # Each takes a run.
+    figures = errors[kept], lowered(kept), all_narrow, error_without, len(candidates), len(errors)
     return KeepF32(trials.run, dtype, tolerance, instructions, *figures, is_minimal, trials.metric is not None)
 
 
@@ -203,7 +186,7 @@ class _Narrowing:
     """Always a set that meets the tolerance."""
     measure: Callable[[Paths], float]
     errors: Mapping[Paths, float]
-    harms: Mapping[str, float]
+    own_errors: Mapping[str, float]
     tolerance: float
     allowed: int
     progress: Progress
@@ -219,7 +202,9 @@ class _Narrowing:
             if len(groups) * max(_ONE_BY_ONE / 2, math.log2(len(groups) + 1)) <= self.allowed - len(self.errors):
                 self._by_measure(groups)
             else:
-                self._by_harm(sorted(groups, key=lambda group: max(self.harms.get(path, 0) for path in group)))
+                self._by_own_error(
+                    sorted(groups, key=lambda group: max(self.own_errors.get(path, 0) for path in group))
+                )
             if self.kept == before:
                 return
 
@@ -230,7 +215,7 @@ class _Narrowing:
         while count and not self._attempt(groups[:count]):
             count //= 2
 
-    def _by_harm(self, groups: list[Paths]) -> None:
+    def _by_own_error(self, groups: list[Paths]) -> None:
         """Tries all but the most harmful at once, and halves what fails."""
         pending = [groups[-1:], groups[:-1]]
         while pending:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Unpack
 
@@ -11,13 +11,14 @@ from numpy.typing import DTypeLike
 
 from xlabench.analysis.rollup import RolledUp, merged_scopes
 from xlabench.backends import REFERENCE, Backend, find_backend
+from xlabench.backends.units import error_text, text_table
 from xlabench.core import ElementType, Error, Literal, plural
 from xlabench.evaluator import Run
 from xlabench.investigate.accuracy.meter import Errors, Meter, combined
 from xlabench.investigate.accuracy.mixed_precision import KeepF32, search
 from xlabench.investigate.accuracy.trials import Metric, Trials, strict_backend, with_root_sharding
-from xlabench.investigate.finding import Finding, WorkbenchCall, error_text, examined, placed, text_table
-from xlabench.investigate.surgery import unshared
+from xlabench.investigate.finding import Finding, WorkbenchCall, name_and_line, seeded_run
+from xlabench.investigate.surgery import flatten_call_graph
 from xlabench.investigate.widening import widened
 from xlabench.ir import Instruction, Module, Source
 from xlabench.ops import Trait
@@ -109,7 +110,7 @@ class Precision(RolledUp[float], Finding):
         first = next((each for each in self.instructions if each.overflows), None)
         if first and not _count(self.result, finite=False):
             count = plural(sum(each.overflows for each in self.instructions), "value")
-            found.append(f"overflows leave no NaN in the result: {count}, first in {placed(first.instruction)}")
+            found.append(f"overflows leave no NaN in the result: {count}, first in {name_and_line(first.instruction)}")
         if count_in_f64 := _count(self.reference, finite=False):
             found.append(f"the result has {plural(count_in_f64, 'element')} NaN or infinite in f64 too, left out here")
         if self.devices:
@@ -124,8 +125,8 @@ class Precision(RolledUp[float], Finding):
         """
         if self.dtype is None:
             raise Error('keep_f32 needs a narrow type to lower the rest to, as in xb.precision(..., dtype="bf16")')
-        harms = {path: each.own for path, each in self.by_path.items()}
-        return search(self.trials, _in_f32(self.run.module, self.dtype), self.dtype, harms, self.error, tolerance)
+        own = {path: each.own for path, each in self.by_path.items()}
+        return search(self.trials, _in_f32(self.run.module, self.dtype), self.dtype, own, self.error, tolerance)
 
     @property
     def title(self) -> str:
@@ -134,11 +135,9 @@ class Precision(RolledUp[float], Finding):
 
     @property
     def verdict(self) -> str:
-        return (
-            f"the metric is {self.error:.3g}"
-            if self.trials.metric
-            else f"the result is off by {error_text(self.error)}"
-        )
+        if self.trials.metric:
+            return f"the metric is {self.error:.3g}"
+        return f"the result is off by {error_text(self.error)}"
 
     def workbench(self) -> WorkbenchCall:
         worst = max(self.instructions, key=lambda each: each.own).instruction.path if self.by_path else None
@@ -146,12 +145,12 @@ class Precision(RolledUp[float], Finding):
         return WorkbenchCall.of(self.run, stages=stages, tab="graph", color="error", selected=worst)
 
     def __repr__(self) -> str:
-        rows: list[Sequence[object]] = [("line", "worst", "own", "inherited", "total", "overflows", "underflows", "")]
+        columns, rows = ("line", "worst", "own", "inherited", "total", "overflows", "underflows", ""), []
         for line in self.lines:
             worst = max(line.instructions, key=lambda each: each.own).instruction
             errors = map(error_text, (line.own, line.inherited, line.total))
             rows.append((line.source or "", worst.name, *errors, line.overflows, line.underflows, worst.scope))
-        return "\n".join([f"{self.title}: {self.verdict}", *self.warnings, text_table(rows, _LINES_SHOWN + 1)])
+        return "\n".join([f"{self.title}: {self.verdict}", *self.warnings, text_table(columns, rows, _LINES_SHOWN)])
 
 
 def precision(
@@ -185,8 +184,8 @@ def precision(
     if metric is not None and not callable(metric):
         raise Error(f"metric is a function of the result and the reference, not {type(metric).__name__}")
     chosen, narrow = None if backend is None else find_backend(backend), None if dtype is None else narrow_float(dtype)
-    run = examined(module, arguments, options).partitioned()
-    run = run.on(unshared(given := run.module))
+    run = seeded_run(module, arguments, options).partitioned()
+    run = run.on(flatten_call_graph(given := run.module))
     meter, lowered = _meter(run, narrow)
     reference, result = meter.measure(_wide_backend(run.module), lambda: chosen or strict_backend(run.module))
     if _count(reference, finite=False) and not _count(reference, finite=True):
@@ -203,11 +202,10 @@ def instruction_errors(run: Run) -> dict[str, Errors]:
     meter, _ = _meter(run, None)
     meter.measure(_wide_backend(run.module), lambda: strict_backend(run.module))
     errors = dict(meter.errors)
-    for computation in run.module.computations:
-        for each in computation.instructions:
-            inside = each.called_computations[0].instructions if each.node.has(Trait.CALLS) else ()
-            if rows := [errors[inner.path] for inner in inside if inner.path in errors]:
-                errors[each.path] = Errors(each, *combined(rows))
+    for each in run.module.instructions:
+        inside = each.called_computations[0].instructions if each.node.has(Trait.CALLS) else ()
+        if rows := [errors[inner.path] for inner in inside if inner.path in errors]:
+            errors[each.path] = Errors(each, *combined(rows))
     return errors
 
 
@@ -225,7 +223,7 @@ def _meter(run: Run, narrow: ElementType | None) -> tuple[Meter, Module]:
 
 def _wide_backend(module: Module) -> Backend:
     """NumPy is about as quick in f64 as native code, but for loops."""
-    has_loops = any(node.opcode == "while" for body in module.bodies.values() for node in body.nodes)
+    has_loops = any(node.opcode == "while" for node in module.nodes)
     return strict_backend(module) if has_loops else find_backend(REFERENCE)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,11 +23,8 @@ _FLOPS_FOR_A_BYTE, _BYTES_FOR_AN_INSTRUCTION = 20, 1e5
 def work(module: Module) -> float:
     """A rough measure of a run's time, in bytes accessed."""
     counted = cost(module)
-    return (
-        counted.bytes_accessed
-        + counted.flops / _FLOPS_FOR_A_BYTE
-        + module.instruction_count * _BYTES_FOR_AN_INSTRUCTION
-    )
+    overhead = module.instruction_count * _BYTES_FOR_AN_INSTRUCTION
+    return counted.bytes_accessed + counted.flops / _FLOPS_FOR_A_BYTE + overhead
 
 
 def strict_backend(module: Module) -> Backend:
@@ -61,6 +59,6 @@ class Trials:
             return relative_error(result.value, self.reference.value)
         score = self.metric(result.tree, self.reference.tree)
         try:
-            return abs(float(score)) if float(score) == float(score) else float("inf")
+            return math.inf if math.isnan(float(score)) else abs(float(score))
         except (TypeError, ValueError):
             raise Error(f"metric must give one number, not {type(score).__name__}") from None

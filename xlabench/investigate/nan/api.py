@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Unpack
 
-from xlabench.evaluator import Run, run_options
+from xlabench.investigate.finding import seeded_run
 from xlabench.investigate.nan.screen import is_far_from_nans
 from xlabench.ir import Module
 from xlabench.ops.options import RunKeywords
@@ -34,7 +34,7 @@ def first_nan(
         >>> nan.equation, nan.index, nan.cause.opcode
         ('multiply(-inf, 0) = nan', (1,), 'log')
     """
-    run = Run.seeded(module, arguments, run_options(module, options)).partitioned()
+    run = seeded_run(module, arguments, options).partitioned()
     if backend is None and not masked and is_far_from_nans(run):
         return None
     from xlabench.investigate.nan.search import search  # It loads the compiler, which takes longer than many a run.

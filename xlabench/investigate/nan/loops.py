@@ -92,10 +92,9 @@ class FastForward(LoopWatcher):
         """The work of tracing one iteration of each loop, by its body."""
         module, works, weights = self.module, cost(self.module).by_path, dict[str, float]()
         for name, body in module.bodies.items():
-            weights[name] = sum(
-                works[f"{name}/{node.name}"].bytes_accessed + _WORK_OF_AN_INSTRUCTION for node in body.nodes
-            )
-            weights[name] += sum(weights[callee] for callee in body.callees)
+            accessed = sum(works[f"{name}/{node.name}"].bytes_accessed for node in body.nodes)
+            called = sum(weights[callee] for callee in body.callees)
+            weights[name] = accessed + called + _WORK_OF_AN_INSTRUCTION * len(body.nodes)
         return weights
 
     def _skip(self, node: Node, state: Value, iteration: int, seen: set[tuple[int, bool]]) -> tuple[int, Value]:
@@ -136,8 +135,8 @@ def _floats(state: Value) -> list[tuple[int, np.ndarray]]:
 
 def _specials(state: Value) -> set[tuple[int, bool]]:
     """Each array that has a NaN, with True, and each that has an infinity, with False."""
-    spoilt = [(number, leaf) for number, leaf in _floats(state) if not np.isfinite(leaf).all()]
-    return {(n, nan) for n, leaf in spoilt for nan in (True, False) if (np.isnan if nan else np.isinf)(leaf).any()}
+    flawed = [(number, leaf) for number, leaf in _floats(state) if not np.isfinite(leaf).all()]
+    return {(n, nan) for n, leaf in flawed for nan in (True, False) if (np.isnan if nan else np.isinf)(leaf).any()}
 
 
 def _largest(state: Value) -> list[float]:

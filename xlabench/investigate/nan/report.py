@@ -11,7 +11,7 @@ import numpy as np
 
 from xlabench.core import Array
 from xlabench.evaluator import Run
-from xlabench.investigate.finding import Finding, WorkbenchCall, placed
+from xlabench.investigate.finding import Finding, WorkbenchCall, name_and_line
 from xlabench.investigate.nan.marks import CLEAN
 from xlabench.investigate.nan.taint import Event
 from xlabench.ir import Instruction, Metadata, Module, Source
@@ -116,7 +116,7 @@ class Occurrence:
         return ", ".join(filter(None, (self.scope and f"in {self.scope}", phases.get(self.phase))))
 
     def __repr__(self) -> str:
-        lines = [", ".join(filter(None, (placed(self.instruction, self.source), self.whereabouts)))]
+        lines = [", ".join(filter(None, (name_and_line(self.instruction, self.source), self.whereabouts)))]
         if self.call_path:
             lines.append(f"in {' > '.join(map(str, self.call_path))}")
         return "\n  ".join([*lines, f"element {list(self.index)}: {self.equation}"])
@@ -164,7 +164,7 @@ class FirstNan(Occurrence, Finding):
         if self.infinity:
             lines.append(f"caused by the infinity from {self.infinity!r}")
         elif self.cause:
-            lines.append(f"caused by its operand {placed(self.cause)}")
+            lines.append(f"caused by its operand {name_and_line(self.cause)}")
         if self.zero:
             lines.append(f"the zero comes from {self.zero!r}")
         return "\n".join(filter(None, [*lines, self.caveat]))

@@ -16,7 +16,7 @@ from xlabench.backends.taps import observable
 from xlabench.core import Array, Error, Literal, Value
 from xlabench.core.nesting import leaves
 from xlabench.evaluator import Frame, Run, execute
-from xlabench.investigate.arithmetic import fewest, taking
+from xlabench.investigate.arithmetic import fewest, with_liberties
 from xlabench.investigate.nan.loops import FastForward, LoopWatcher, Samples
 from xlabench.investigate.nan.marks import CLEAN
 from xlabench.investigate.nan.report import FirstNan, Growth, Occurrence
@@ -28,8 +28,7 @@ from xlabench.passes.stages import Stage
 
 
 def search(run: Run, backend: str | None, masked: bool) -> FirstNan | None:
-    chosen = None if backend is None else find_backend(backend)
-    found = _on_backend(run, chosen, masked) if chosen else _in_any_arithmetic(run, masked)
+    found = _in_any_arithmetic(run, masked) if backend is None else _on_backend(run, find_backend(backend), masked)
     return found and _with_zero(found, masked)
 
 
@@ -37,7 +36,7 @@ def _in_any_arithmetic(run: Run, masked: bool) -> FirstNan | None:
     if run.options.infeed is not None:  # It can be read only once.
         return _traced(run, masked)
     strict, liberties = _traced(run, masked), tuple(Liberty)
-    compiled = _traced(taking(run, liberties), masked)
+    compiled = _traced(with_liberties(run, liberties), masked)
     if compiled and (not strict or _when(compiled, run.module) < _when(strict, run.module)):
         return _explained(compiled, run, liberties, masked)
     if strict or masked or any(map(run.module.has_side_effect, run.module.entry_body.nodes)):
@@ -53,14 +52,14 @@ def _on_backend(run: Run, backend: Backend, masked: bool) -> FirstNan | None:
     executable = backend.compile(run.module, CompileOptions(), run.options)
     if not _has_nan(executable.run(run)) and not masked:
         return None
-    if found := _traced(taking(run, backend.liberties), masked):
+    if found := _traced(with_liberties(run, backend.liberties), masked):
         strict = _traced(run, masked) if backend.liberties else found
         is_strict = strict and _when(strict, run.module) == _when(found, run.module)
         return strict if is_strict else _explained(found, run, backend.liberties, masked)
 
     def after(stage: Stage) -> FirstNan | None:
         try:
-            return _traced(taking(run.on(stage.module), backend.liberties), masked)
+            return _traced(with_liberties(run.on(stage.module), backend.liberties), masked)
         except Error:
             return None
 
@@ -81,7 +80,7 @@ def _explained(found: FirstNan, run: Run, liberties: Sequence[Liberty], masked: 
     answers = {tuple(liberties): found}
 
     def suffice(some: Sequence[Liberty]) -> bool:
-        if (other := _traced(taking(run, some), masked)) is None:
+        if (other := _traced(with_liberties(run, some), masked)) is None:
             return False
         answers[tuple(some)] = other
         return _when(other, run.module) <= _when(found, run.module)
@@ -149,9 +148,8 @@ def _offending_operand(nan: Occurrence) -> Instruction | None:
 def _growth(loop: Instruction, samples: dict[str, Samples], nan: Occurrence) -> Growth | None:
     """Of the arrays that change, up to the NaN."""
     last = next((call.iteration for call in nan.call_path if call.instruction == loop), None)
-    own = {
-        i: sizes for i, sizes in samples.get(loop.node.attrs.get("body", ""), {}).items() if last is None or i <= last
-    }
+    of_loop = samples.get(loop.node.attrs.get("body", ""), {})
+    own = {iteration: sizes for iteration, sizes in of_loop.items() if last is None or iteration <= last}
     start = loop.operands[0]
     parts = start.operands if start.opcode == "tuple" else (start,)
     names = [part.label for part in parts for _ in part.shape.leaves()]
@@ -184,9 +182,7 @@ def _with_zero(nan: FirstNan, masked: bool) -> FirstNan:
         return taint(stack, node, operands, value)
 
     try:
-        execute(
-            run, lambda device: observe if device == (nan.device or 0) else None, LoopWatcher if masked else FastForward
-        )
+        execute(run, {nan.device or 0: observe}.get, LoopWatcher if masked else FastForward)
     except _Reached as reached:
         if (mark := reached.args[0]) != CLEAN:
             return replace(nan, zero=Occurrence.of(run.module, *taint.locate(mark)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from xlabench.analysis.rollup import merged_scopes
 from xlabench.backends.units import bytes_text
 from xlabench.investigate.checkpointing import Checkpoints
-from xlabench.views.investigations.common import next_steps
+from xlabench.views.investigations.common import next_steps, sentence
 from xlabench.views.markup import Html, code, facts, heading, join, note, problem, table, tag
 from xlabench.views.memory import change_html
 from xlabench.views.page import render
@@ -13,7 +13,7 @@ from xlabench.views.page import render
 
 @render.register
 def _checkpoints(advice: Checkpoints) -> Html:
-    verdict = f"{advice.verdict[0].upper()}{advice.verdict[1:]}."
+    verdict = sentence(advice.verdict)
     if not advice.scopes:
         return note(verdict) if advice.fits else problem("Nothing fits", verdict)
     figures = [

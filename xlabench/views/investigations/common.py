@@ -5,11 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from xlabench.investigate.finding import error_text
+from xlabench.backends.units import error_text
 from xlabench.views.chart import Axis
 from xlabench.views.markup import Content, Html, code, note
 
 _HOPELESS = 8
+
+
+def sentence(verdict: str) -> str:
+    return f"{verdict[0].upper()}{verdict[1:]}."
 
 
 def next_steps(*more: Content) -> Html:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 
+from xlabench.backends.units import number_text
 from xlabench.core import Error
 from xlabench.investigate.nan.report import CallSite, FirstNan, Growth, Occurrence
 from xlabench.ir import Instruction, Source
-from xlabench.views import colors, units
+from xlabench.views import colors
 from xlabench.views.chart import Axis, Chart, Dot, Key, Line
 from xlabench.views.chart_svg import chart_html
 from xlabench.views.figures import Plots, plots
 from xlabench.views.hlo import line_html, listing
 from xlabench.views.investigations.common import next_steps
+from xlabench.views.links import link, source_label
 from xlabench.views.literal import index_text
-from xlabench.views.markup import Content, Html, chip, clip, code, heading, join, link, note, source_label, table, tag
+from xlabench.views.markup import Content, Html, chip, clip, code, heading, join, note, table, tag
 from xlabench.views.page import render
 
 _SERIES, _DOTS = 5, 40
@@ -34,9 +36,7 @@ def _first_nan(nan: FirstNan) -> Html:
         _story(f"The first NaN{where} {verb}", nan),
         cause,
         _story("The zero comes from", nan.zero) if nan.zero else None,
-        (heading(("How the state of ", link(nan.growth.loop), " grew")), chart_html(growth_chart(nan.growth)))
-        if nan.growth
-        else None,
+        _growth(nan.growth) if nan.growth else None,
         next_steps(),
     )
 
@@ -47,10 +47,12 @@ def _story(words: str, made: Occurrence) -> Content:
 
 def _title(words: str, instruction: Instruction, source: Source | None, whereabouts: str = "") -> Html:
     text = instruction.source_text if source == instruction.source else ""
-    return join(
-        heading((words, " ", link(instruction), source_label(source)), whereabouts),
-        note(code(clip(text, 160))) if text else None,
-    )
+    title = heading((words, " ", link(instruction), source_label(source)), whereabouts)
+    return join(title, note(text and code(clip(text, 160))))
+
+
+def _growth(growth: Growth) -> Content:
+    return heading(("How the state of ", link(growth.loop), " grew")), chart_html(growth_chart(growth))
 
 
 def growth_chart(growth: Growth) -> Chart:
@@ -83,10 +85,7 @@ def _plots(nan: FirstNan) -> Plots:
 
 @render.register
 def _occurrence(made: Occurrence) -> Html:
-    rows = [
-        (link(each.instruction), "" if each.index is None else _index(each.index), _value(each.value))
-        for each in made.operands
-    ]
+    rows = [(link(each.instruction), _index(each.index), _value(each.value)) for each in made.operands]
     rows.append((join("→ ", link(made.instruction)), _index(made.index), _value(made.value)))
     path = [(" › ", _call(call)) for call in made.call_path]
     return join(
@@ -96,8 +95,8 @@ def _occurrence(made: Occurrence) -> Html:
     )
 
 
-def _index(index: tuple[int, ...]) -> str:
-    return index_text(index) if index else "scalar"
+def _index(index: tuple[int, ...] | None) -> str:
+    return "" if index is None else index_text(index) if index else "scalar"
 
 
 def _call(call: CallSite) -> Content:
@@ -107,5 +106,5 @@ def _call(call: CallSite) -> Content:
 def _value(value: complex | None) -> Content:
     if value is None:
         return None
-    text = units.number(value, 6)
+    text = number_text(value, 6)
     return tag("b.bad", text) if "NaN" in text or "∞" in text else text

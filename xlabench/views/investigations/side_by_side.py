@@ -10,20 +10,8 @@ from xlabench.ir import Instruction
 from xlabench.views.errors import side_by_side_view
 from xlabench.views.hlo import line_html, listing, shape_html
 from xlabench.views.investigations.common import next_steps
-from xlabench.views.markup import (
-    Content,
-    Html,
-    code,
-    fold,
-    heading,
-    join,
-    left_out,
-    measured,
-    note,
-    source_label,
-    table,
-    tag,
-)
+from xlabench.views.links import source_label
+from xlabench.views.markup import Content, Html, code, fold, heading, join, left_out, measured, note, table, tag
 from xlabench.views.page import render
 
 _MOST_KERNELS = 8
@@ -34,7 +22,7 @@ def _kernels(kernels: Sequence[Instruction]) -> Content:
         return str(kernel.node.attrs.get("custom_call_target") or kernel.name)
 
     lines = [tag("div", code(kind(each)), " ", shape_html(each.shape)) for each in kernels[:_MOST_KERNELS]]
-    return (*lines, left_out(len(kernels) - _MOST_KERNELS, "kernel")) if kernels else ""
+    return join(lines, left_out(len(kernels) - _MOST_KERNELS, "kernel"))
 
 
 def _divergence(found: Divergence) -> Content:
@@ -45,7 +33,6 @@ def _divergence(found: Divergence) -> Content:
 def _comparison(comparison: BackendComparison) -> Html:
     first, second, values = comparison.first, comparison.second, None
     names = comparison.names
-    figures = list(zip(first.figures, first.figures.values(), second.figures.values()))
     layouts = [
         (source_label(each.source), *([tag("div", code(text)) for text in side[:_MOST_KERNELS]] for side in each[1:]))
         for each in comparison.layouts
@@ -61,10 +48,8 @@ def _comparison(comparison: BackendComparison) -> Html:
     return join(
         heading((mark, comparison.verdict)),
         _divergence(comparison.first_difference) if comparison.first_difference else None,
-        measured(table(("", *(f">{name}" for name in names)), figures)),
-        fold("The layouts of dots and convolutions", table(("line", *names), layouts), is_open=len(layouts) <= 6)
-        if layouts
-        else None,
+        measured(table(("", *(f">{name}" for name in names)), comparison.rows)),
+        fold("The layouts of dots and convolutions", table(("line", *names), layouts), is_open=len(layouts) <= 6),
         fold("The kernels of each line", table(("line", *names), kernels, noun="line")),
         values,
         next_steps("The two were timed one after the other.") if comparison.speedup else next_steps(),

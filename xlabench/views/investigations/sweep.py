@@ -22,23 +22,16 @@ def trade_off_chart(sweep: Sweep, against: str) -> Chart:
     """Time against "error" or "memory". A label is the point's number in the table."""
     best, placed = sweep.best, [(n, point, f) for n, point in enumerate(sweep.points) if (f := point.figures)]
     errors, times, peaks = zip(*(figures for *_, figures in placed)) if placed else ((1,), (1,), (1,))
-    x = Axis(
-        "estimated time" if "estimated time" in sweep.headings else "time for a call", 0, 1.1 * max(times), seconds_text
-    )
+    label = "estimated time" if "estimated time" in sweep.headings else "time for a call"
+    x = Axis(label, 0, 1.1 * max(times), seconds_text)
     y = Axis("peak memory", 0, 1.15 * max(*peaks, 1), bytes_text, base=2, whole=True)
     if against == "error":
         y = error_axis("relative L2 error", errors)
-    dots = [
-        Dot(
-            time,
-            on_axis(error, y) if against == "error" else peak,
-            colors.GREEN if point in best else colors.GREY,
-            str(number) if point in best or len(placed) <= 12 else "",
-            f"{number}: {point!r}",
-            hollow=point not in best,
-        )
-        for number, point, (error, time, peak) in placed
-    ]
+    dots = []
+    for number, point, (error, time, peak) in placed:
+        height, is_best = on_axis(error, y) if against == "error" else peak, point in best
+        color, label = _KEYS[not is_best].color, str(number) if is_best or len(placed) <= 12 else ""
+        dots.append(Dot(time, height, color, label, f"{number}: {point!r}", hollow=not is_best))
     return Chart(x, y, sorted(dots, key=lambda dot: not dot.hollow), _KEYS if against == "error" else (), 430, 220)
 
 
@@ -62,12 +55,7 @@ def _sweep(sweep: Sweep) -> Html:
     drawn = ("error", "memory") if "error" in headings else ("memory",) if headings else ()
     charts = [chart_html(trade_off_chart(sweep, against)) for against in drawn]
     columns = (">", *sweep.points[0].labels, *(f">{name}" for name in headings), "")
-    return join(
-        heading(
-            sweep.run.module.name, plural(len(rows), "point") + (f", of which {failed:,} failed" if failed else "")
-        ),
-        measured(beside(*charts), table(columns, rows)),
-        next_steps(
-            "No point beats a best one in all of error, time and memory. ", code(".points[i]"), " is one point."
-        ),
-    )
+    count = plural(len(rows), "point") + (f", of which {failed:,} failed" if failed else "")
+    advice = "No point beats a best one in all of error, time and memory. ", code(".points[i]"), " is one point."
+    body = measured(beside(*charts), table(columns, rows))
+    return join(heading(sweep.run.module.name, count), body, next_steps(advice))
