@@ -1,148 +1,85 @@
 """What each of the workbench's controls does to the state."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
+from xlabench.backends.options import parse_flag
 from xlabench.core import Error
 from xlabench.passes.pipeline import resolve
 from xlabench.spmd import mesh_of
-from xlabench.widgets.options import number_or_text, with_option
-from xlabench.widgets.presets import with_convolutions
+from xlabench.widgets.options import with_option
 from xlabench.widgets.selection import search
 from xlabench.widgets.session import Session
 from xlabench.widgets.state import CHOICES, State
 
-Edit = Callable[[Session, State, str, Any], State]
-"""Takes a control's key and its value."""
+
+def edited(session: Session, state: State, action: str, key: Any, value: Any) -> State:
+    """A control names its action and its key, and gives its value."""
+    match action:
+        case "set":
+            return state.changed(**{key: value or None if key in CHOICES else value})
+        case "toggle":
+            name = state.row_name(key)
+            is_on = name in state.off if value is None else value
+            return replace(state, off=state.off - {name} if is_on else state.off | {name})
+        case "option":
+            name, _, option = key.rpartition(" ")
+            return state.with_pass(name, with_option(state.rows[name], option, value))
+        case "move":
+            return _moved(state, key, int(value))
+        case "add":
+            return state.with_added(resolve([value], state.target)) if value else state
+        case "stage":
+            return replace(state, stage=key or session.stages.checked_name(state, int(value)))
+        case "step":
+            names = session.stages.names(state)
+            position = names.index(state.stage if state.stage in names else names[-1]) + int(value)
+            return replace(state, stage=names[min(max(position, 0), len(names) - 1)])
+        case "layout" | "sharding":
+            if not isinstance(key, Hashable):
+                raise Error(f"a {action} is set for one parameter or instruction, not for {key!r}")
+            entry = session.presets.by_label({key: None if isinstance(value, str) and not value else value})
+            return state.changed(**{f"{action}s": {**getattr(state, f"{action}s"), **entry}})
+        case "preset":
+            return session.presets.with_image_order(state, key)
+        case "mesh":
+            return state.changed(mesh=_axes(value))
+        case "axis":
+            mesh = mesh_of(session.experiments.original)
+            size = int(value) if value.strip().isdecimal() else value
+            return state.changed(mesh={**(state.mesh or (mesh.shape if mesh else {})), key: size})
+        case "unshard":
+            return state.changed(mesh={}, shardings={})
+        case "flag":
+            flags = map(parse_flag, re.sub(r"\s*=\s*", "=", value).split())
+            return state.changed(flags={**state.flags, **dict(flags)})
+        case "unflag":
+            return state.changed(flags={**state.flags, key: None})
+        case "select":
+            return replace(state, selected=key or None, search=state.search if key else "", element="")
+        case "search":  # The same query again goes on to the next match.
+            paths = [each.path for each in search(session.shown.module, value)]
+            after = paths.index(state.selected) + 1 if value == state.search and state.selected in paths else 0
+            return replace(state, search=value, selected=paths[after % len(paths)] if paths else None, element="")
+        case "flip":
+            return replace(state, flipped=state.flipped ^ {key}, selected=key)
+        case "fold":  # The key is a scope's, after + to open it or after - to close it.
+            return replace(state, flipped=state.flipped - {f"+{key[1:]}", f"-{key[1:]}"} | {key})
+    raise Error(f"a workbench has no control {action!r}")
 
 
-def _set(session: Session, state: State, name: str, value: str) -> State:
-    return state.changed(**{name: value or None if name in CHOICES else value})
-
-
-def toggle(session: Session, state: State, name: str, is_on: bool | None) -> State:
-    name = state.row_name(name)
-    is_on = name in state.off if is_on is None else is_on
-    return replace(state, off=state.off - {name} if is_on else state.off | {name})
-
-
-def _option(session: Session, state: State, key: str, value: str | bool) -> State:
-    name, _, option = key.rpartition(" ")
-    return state.with_pass(name, with_option(state.rows[name], option, value))
-
-
-def _move(session: Session, state: State, name: str, distance: str) -> State:
-    rows = list(state.rows.items())
-    position = list(state.rows).index(name)
-    rows.insert(max(position + int(distance), 0), rows.pop(position))
+def _moved(state: State, name: str, distance: int) -> State:
+    rows, position = list(state.rows.items()), list(state.rows).index(name)
+    rows.insert(max(position + distance, 0), rows.pop(position))
     moved = replace(state, passes=tuple(step for _, step in rows))
-    return replace(moved, off=frozenset(new for new, (old, _) in zip(moved.rows, rows) if old in state.off))
+    renamed = {old: new for new, (old, _) in zip(moved.rows, rows)}  # Two runs of one pass may change places.
+    return replace(moved, off=frozenset(renamed.get(name, name) for name in state.off))
 
 
-def _add(session: Session, state: State, _: str, name: str) -> State:
-    return state.with_added(resolve([name], state.target)) if name else state
-
-
-def _stage(session: Session, state: State, name: str, number: str) -> State:
-    return replace(state, stage=name or session.stages.checked_name(state, int(number)))
-
-
-def _step(session: Session, state: State, _: str, distance: str) -> State:
-    names = session.stages.names(state)
-    position = names.index(state.stage if state.stage in names else names[-1]) + int(distance)
-    return replace(state, stage=names[min(max(position, 0), len(names) - 1)])
-
-
-def layout(session: Session, state: State, key: Any, value: Any) -> State:
-    return state.changed(layouts={**state.layouts, **session.presets.by_label({key: None if value == "" else value})})
-
-
-def preset(session: Session, state: State, order: str, _: object) -> State:
-    """Every image and filter of the signature, and the convolutions too, in one order. No order clears them all."""
-    if not order:
-        return with_convolutions(state, None).changed(layouts={})
-    layouts = {key: session.presets.image_layout(shape, order) for key, shape in session.presets.arrays.items()}
-    state = with_convolutions(state, order)
-    return state.changed(layouts={**state.layouts, **{key: each for key, each in layouts.items() if each}})
-
-
-def sharding(session: Session, state: State, key: Any, value: Any) -> State:
-    is_cleared = isinstance(value, str) and not value
-    return state.changed(
-        shardings={**state.shardings, **session.presets.by_label({key: None if is_cleared else value})}
-    )
-
-
-def _mesh(session: Session, state: State, _: str, text: str) -> State:
+def _axes(text: str) -> dict[str, int]:
     axes = [re.fullmatch(r"\s*(\w+)\s*[=:]\s*(\d+)\s*", part) for part in text.split(",") if part.strip()]
     if not all(axes):
         raise Error(f"a mesh is written as data=4, model=2, not as {text!r}")
-    return state.changed(mesh={axis[1]: int(axis[2]) for axis in axes if axis})
-
-
-def _axis(session: Session, state: State, name: str, size: str) -> State:
-    mesh = mesh_of(session.experiments.original)
-    return state.changed(mesh={**(state.mesh or (mesh.shape if mesh else {})), name: number_or_text(size)})
-
-
-def _unshard(session: Session, state: State, *_: object) -> State:
-    return state.changed(mesh={}, shardings={})
-
-
-def _flag(session: Session, state: State, _: str, text: str) -> State:
-    """As XLA_FLAGS has them, where a name alone means true."""
-    words = (word if "=" in word else f"{word}=true" for word in re.sub(r"\s*=\s*", "=", text).split())
-    flags = {name: number_or_text(value) for name, _, value in (word.partition("=") for word in words)}
-    flags = {name: {"true": True, "false": False}.get(str(value).lower(), value) for name, value in flags.items()}
-    return state.changed(flags={**state.flags, **flags})
-
-
-def _unflag(session: Session, state: State, name: str, _: object) -> State:
-    return state.changed(flags={**state.flags, name: None})
-
-
-def _select(session: Session, state: State, path: str, _: object) -> State:
-    return replace(state, selected=path or None, search=state.search if path else "", element="")
-
-
-def _search(session: Session, state: State, _: str, query: str) -> State:
-    """The same query again goes on to the next match."""
-    paths = [each.path for each in search(session.shown.module, query)]
-    after = paths.index(state.selected) + 1 if query == state.search and state.selected in paths else 0
-    return replace(state, search=query, selected=paths[after % len(paths)] if paths else None, element="")
-
-
-def _flip(session: Session, state: State, path: str, _: object) -> State:
-    return replace(state, flipped=state.flipped ^ {path}, selected=path)
-
-
-def _fold(session: Session, state: State, key: str, _: object) -> State:
-    """The key is a scope's after + to open it, or after - to close it."""
-    return replace(state, flipped=state.flipped - {f"+{key[1:]}", f"-{key[1:]}"} | {key})
-
-
-EDITS: Mapping[str, Edit] = {
-    "set": _set,
-    "toggle": toggle,
-    "option": _option,
-    "move": _move,
-    "add": _add,
-    "stage": _stage,
-    "step": _step,
-    "layout": layout,
-    "preset": preset,
-    "select": _select,
-    "search": _search,
-    "flip": _flip,
-    "fold": _fold,
-    "sharding": sharding,
-    "mesh": _mesh,
-    "axis": _axis,
-    "unshard": _unshard,
-    "flag": _flag,
-    "unflag": _unflag,
-}
+    return {axis[1]: int(axis[2]) for axis in axes if axis}

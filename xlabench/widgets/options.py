@@ -56,14 +56,6 @@ def option_html(row: str, step: Pass, option: str) -> Html:
     return labelled(label, control)
 
 
-def number_or_text(text: str) -> Any:
-    """An integer or a float, or else the text itself."""
-    for kind in (int, float):
-        with contextlib.suppress(ValueError):
-            return kind(text)
-    return text.strip().strip("\"'")
-
-
 def with_option(step: Pass, option: str, entered: str | bool) -> Pass:
     """A pass with what the user entered: a Python literal, or plain words for a string or a tuple of them."""
     old, value = options_of(step)[option], typing.cast(Any, entered)

@@ -57,13 +57,12 @@ class Presets:
     def _roles(self) -> Mapping[tuple[int, ...], _Roles]:
         """What the first convolution on arrays of some dimensions takes those dimensions for."""
         roles: dict[tuple[int, ...], _Roles] = {}
-        for body in self._module.bodies.values():
-            for node in body.nodes:
-                if node.opcode == "convolution":
-                    d = node.attrs["dim_labels"]
-                    shapes = *(body[name].shape for name in node.operands), node.shape
-                    for shape, role in zip(shapes, (d[:3], (d.kernel_output, d.kernel_input, d.kernel_spatial), d[6:])):
-                        roles.setdefault(shape.dimensions, role)
+        for each in self._module.instructions:
+            if each.opcode == "convolution":
+                d = each.node.attrs["dim_labels"]
+                filter_roles = d.kernel_output, d.kernel_input, d.kernel_spatial
+                for array, role in zip((*each.operands, each), (d[:3], filter_roles, d[6:])):
+                    roles.setdefault(array.shape.dimensions, role)
         return roles
 
     def image_layout(self, shape: Shape, order: str) -> Layout | None:
@@ -72,6 +71,11 @@ class Presets:
             return None
         batch, feature, spatial = roles
         return Layout(((batch, feature, *spatial) if order == "NCHW" else (batch, *spatial, feature))[::-1])
+
+    def with_image_order(self, state: State, order: str) -> State:
+        """Every image and filter of the signature, and the convolutions too, in one order. "" clears them all."""
+        layouts = {key: layout for key, shape in self.arrays.items() if (layout := self.image_layout(shape, order))}
+        return with_convolutions(state, order).changed(layouts={**state.layouts, **layouts} if order else {})
 
     def choices(self, shape: Shape) -> dict[str, str]:
         """Layouts as text, each with its label."""

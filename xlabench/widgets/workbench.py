@@ -18,7 +18,7 @@ from xlabench.investigate.finding import WorkbenchCall
 from xlabench.ir import Module
 from xlabench.views.markup import Content, tag
 from xlabench.views.timings import trace_events
-from xlabench.widgets import edits
+from xlabench.widgets.edits import edited
 from xlabench.widgets.panel import Panel, Region
 from xlabench.widgets.scene import Missing
 from xlabench.widgets.session import Session, live_sessions
@@ -84,15 +84,15 @@ class Workbench(Panel):
 
     def toggle(self, name: str, on: bool | None = None) -> Workbench:
         """Switch a pass on or off, by default to the other."""
-        return self._edit(edits.toggle, name, on)
+        return self._edit("toggle", name, on)
 
     def set_layout(self, name: Any, layout: LayoutLike | None) -> Workbench:
         """Pin the layout of a parameter, "result" or any instruction. None unpins it."""
-        return self._edit(edits.layout, name, layout)
+        return self._edit("layout", name, layout)
 
     def set_sharding(self, name: Any, spec: Any) -> Workbench:
         """State how a parameter is split over the mesh, as `with_shardings` takes it. None is as it was written."""
-        return self._edit(edits.sharding, name, spec)
+        return self._edit("sharding", name, spec)
 
     def pin(self) -> Workbench:
         """Make the present state the baseline."""
@@ -146,8 +146,8 @@ class Workbench(Panel):
             self._session.close()
             super().close()
 
-    def _edit(self, edit: edits.Edit, key: Any, value: Any) -> Workbench:
-        self._session.change(lambda state: edit(self._session, state, key, value))
+    def _edit(self, action: str, key: Any, value: Any) -> Workbench:
+        self._session.change(lambda state: edited(self._session, state, action, key, value))
         return self
 
     def _act(self, action: str, key: str, value: Any) -> None:
@@ -158,7 +158,7 @@ class Workbench(Panel):
             if action in commands:
                 commands[action]()
             else:
-                self._edit(edits.EDITS[action], key, value)
+                self._edit(action, key, value)
         except Exception as error:
             session.refuse(failure_text(error))
 
