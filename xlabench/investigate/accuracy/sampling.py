@@ -58,22 +58,15 @@ class SampledInstruction:
         self._operand_counts: list[Counts] | None = None
         if not node.shape.is_array or any(shape.dynamic or shape.is_tuple for shape in shapes):
             return
-        if node.opcode == "dot" and node.shape.size > SAMPLE_SIZE:
+        if not (node.op and node.op.indexing and node.has(Trait.ELEMENTWISE | Trait.REDUCTION | Trait.CONTRACTION)):
+            return
+        if node.has(Trait.CONTRACTION) and node.shape.size > SAMPLE_SIZE:
             self._limit = SAMPLE_SIZE // 4
-        elif node.opcode == "reduce":
+        elif node.has(Trait.REDUCTION):
             self._limit = max(min(_MOST_READ * node.shape.size // max(shapes[0].size, 1), SAMPLE_SIZE), 16)
-        counts = _counts(node.shape.dimensions, self._limit)
-        if node.has(Trait.ELEMENTWISE):
-            self._operand_counts = [counts if shape.rank else () for shape in shapes]
-        elif node.opcode == "reduce":
-            self._operand_counts = [_with_whole(shapes[0], node.attrs["dimensions"], (), counts), ()]
-        elif node.opcode == "dot" and len(shapes) == 2:
-            batch, attrs = len(node.attrs["lhs_batch_dims"]), node.attrs
-            split = shapes[0].rank - len(attrs["lhs_contracting_dims"])
-            self._operand_counts = [
-                _with_whole(shape, attrs[f"{side}_contracting_dims"], attrs[f"{side}_batch_dims"], own)
-                for shape, side, own in zip(shapes, ("lhs", "rhs"), (counts[:split], counts[:batch] + counts[split:]))
-            ]
+        loops = node.op.indexing(instruction.body.site(node, instruction.module.bodies))
+        counts = _counts(node.shape.dimensions, self._limit) + loops.reduced
+        self._operand_counts = [loops.at(number, counts) for number in range(len(shapes))]
 
     def of_result(self, value: Value) -> Value:
         return sample(value, self._limit)
@@ -92,10 +85,3 @@ class SampledInstruction:
         shapes = [Shape.array(shape.element_type, counts) for shape, counts in zip(shapes, self._operand_counts)]
         small = Shape.array(node.shape.element_type, _counts(node.shape.dimensions, self._limit))
         return interpreter.run_node(node._replace(shape=small), shapes, list(map(rounded, operands, shapes)))
-
-
-def _with_whole(shape: Shape, whole: Sequence[int], first: Sequence[int], counts: Counts) -> Counts:
-    """An operand's counts, given those of its other dimensions: some first, and then the rest in order."""
-    others = [*first, *(d for d in range(shape.rank) if d not in (*whole, *first))]
-    taken = dict(zip(others, counts))
-    return tuple(taken.get(d, size) for d, size in enumerate(shape.dimensions))

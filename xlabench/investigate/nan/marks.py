@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -35,13 +34,13 @@ def earliest_if_all(marks: Array, axes: tuple[int, ...]) -> Array:
     return np.where(marks.max(axis=axes, initial=0) == CLEAN, CLEAN, earliest(marks, axes))
 
 
-class Carrier:
+class MarkRules:
     """Runs instructions on marks in place of values."""
 
     def __init__(self, run: Run) -> None:
         self._run, self._interpreter = run, Interpreter(run.module, run.device_options)
 
-    def carried(
+    def propagate(
         self, body: Body, node: Node, operands: Sequence[Value], marks: Sequence[Array], fold: Fold
     ) -> Array | None:
         """None for an instruction that has no rule here. Of several results, the marks that any of them reads."""
@@ -51,12 +50,10 @@ class Carrier:
         if node.has(Trait.ELEMENTWISE) or node.opcode == "map":
             fits = len({mark.shape for mark in marks} - {()}) <= 1
             return np.asarray(functools.reduce(np.minimum, marks)) if fits else None
-        if node.opcode == "reduce":
-            count = len(marks) // 2
-            data = fold(functools.reduce(np.minimum, marks[:count]), tuple(node.attrs["dimensions"]))
-            return np.where(data == CLEAN, min(marks[count:]), data)
-        if node.opcode == "dot":
-            return _through_dot(node, marks[0], marks[1], fold)
+        if node.op and node.op.indexing and node.has(Trait.REDUCTION | Trait.CONTRACTION):
+            loops, rank = node.op.indexing(body.site(node, self._run.module.bodies)), node.shape.arrays[0].rank
+            read = [_reduced(mark, by_dimension, rank, fold) for mark, by_dimension in zip(marks, loops.operands)]
+            return np.asarray(functools.reduce(np.minimum, read))
         if node.op and node.has(Trait.MOVES_DATA) and shapes[0].element_type.bits == node.shape.element_type.bits:
             moved = range(len(operands))[node.op.data_operands]
             given = [(s.with_type(_S64), marks[i]) if i in moved else (s, operands[i]) for i, s in enumerate(shapes)]
@@ -94,9 +91,7 @@ class Carrier:
         interpreter = self._interpreter
         if callee:
             node, module = node.with_callees(lambda name: callee.name), self._run.module
-            interpreter = Interpreter(
-                replace(module, bodies={**module.bodies, callee.name: callee}), interpreter.options
-            )
+            interpreter = Interpreter(module.with_bodies({**module.bodies, callee.name: callee}), interpreter.options)
         return interpreter.run_node(node._replace(shape=shape), *zip(*given))
 
     def _through_convolution(self, node: Node, shapes: Sequence[Shape], marks: Sequence[Array]) -> Array | None:
@@ -118,16 +113,8 @@ class Carrier:
         return found
 
 
-def _through_dot(node: Node, left: Array, right: Array, fold: Fold) -> Array:
-    def free_and_batch(marks: Array, side: str) -> Array:
-        batch, summed = node.attrs[f"{side}_batch_dims"], node.attrs[f"{side}_contracting_dims"]
-        free = [d for d in range(marks.ndim) if d not in (*batch, *summed)]
-        return fold(marks.transpose([*batch, *free, *summed]), tuple(range(marks.ndim - len(summed), marks.ndim)))
-
-    rows, columns, batch = free_and_batch(left, "lhs"), free_and_batch(right, "rhs"), len(node.attrs["lhs_batch_dims"])
-    return np.asarray(
-        np.minimum(
-            np.expand_dims(rows, tuple(range(rows.ndim, rows.ndim + columns.ndim - batch))),
-            np.expand_dims(columns, tuple(range(batch, rows.ndim))),
-        )
-    )
+def _reduced(marks: Array, loops: Sequence[int], rank: int, fold: Fold) -> Array:
+    """An operand's marks, folded over the loops that are reduced, with the others where the result has them."""
+    kept = [loop for loop in loops if loop < rank]
+    folded = fold(marks, tuple(d for d, loop in enumerate(loops) if loop >= rank))
+    return np.expand_dims(folded.transpose(np.argsort(kept)), [loop for loop in range(rank) if loop not in kept])

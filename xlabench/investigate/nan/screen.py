@@ -12,8 +12,6 @@ from xlabench.ir import Body, Module, Node
 from xlabench.ops import Trait
 
 _NEAR_ZERO, _CANCELLED = 2.0**-30, 2.0**-10
-_SINGULAR_AT_ZERO = {"log": 0, "log2": 0, "sqrt": 0, "rsqrt": 0, "power": 0, "divide": 1, "remainder": 1}
-_DEFINED_EVERYWHERE = ("exponential", "exponential-minus-one", "exp2", "logistic", "tanh", "erf", "sine", "cosine")
 
 
 def is_far_from_nans(run: Run) -> bool:
@@ -35,8 +33,8 @@ class _Screen:
     def __call__(self, stack: Sequence[Frame], node: Node, operands: Sequence[Value], value: Value) -> Value:
         if not self.is_clear or not operands or not node.has(Trait.ELEMENTWISE) or operands[0].dtype.kind != "f":
             return value
-        if node.opcode in _SINGULAR_AT_ZERO:
-            self.is_clear = bool(np.abs(operands[_SINGULAR_AT_ZERO[node.opcode]]).min(initial=1) > _NEAR_ZERO)
+        if node.has(Trait.SINGULAR_AT_ZERO):
+            self.is_clear = bool(np.abs(operands[node.has(Trait.DIVIDES)]).min(initial=1) > _NEAR_ZERO)
         elif id(node) in self._sums:
             self.is_clear = bool((np.abs(value) >= _CANCELLED * np.abs(operands[0])).all())
         elif node.shape.element_type.is_integer:
@@ -45,17 +43,17 @@ class _Screen:
 
 
 def _is_unpredictable(module: Module, node: Node) -> bool:
-    types = (leaf.element_type for _, leaf in node.shape.leaves())
+    types = (leaf.element_type for leaf in node.shape.arrays)
     is_narrow = any((each.is_float and each.bits < 32) or each.is_complex for each in types)
-    has_edges = node.has(Trait.TRANSCENDENTAL) and node.opcode not in (*_SINGULAR_AT_ZERO, *_DEFINED_EVERYWHERE)
+    has_edges = node.has(Trait.TRANSCENDENTAL) and not node.has(Trait.SINGULAR_AT_ZERO | Trait.DEFINED_EVERYWHERE)
     return is_narrow or has_edges or node.opcode in ("while", "custom-call") or module.has_side_effect(node)
 
 
 def _sums_before_singularities(body: Body) -> Iterator[Node]:
     wanted: set[str] = set()
     for node in reversed(body.nodes):
-        if node.opcode in _SINGULAR_AT_ZERO:
-            wanted.add(node.operands[_SINGULAR_AT_ZERO[node.opcode]])
+        if node.has(Trait.SINGULAR_AT_ZERO):
+            wanted.add(node.operands[node.has(Trait.DIVIDES)])
         if node.name in wanted and node.has(Trait.ELEMENTWISE | Trait.MOVES_DATA):
             wanted.update(node.operands)
             if node.opcode in ("add", "subtract"):

@@ -14,10 +14,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xlabench.backends.taps import runs_instructions
 from xlabench.core import Array, ElementType, Value
 from xlabench.core.nesting import leaves
 from xlabench.evaluator import Frame, Interpreter, Run
-from xlabench.investigate.nan.marks import CLEAN, Carrier, earliest, earliest_if_all
+from xlabench.investigate.nan.marks import CLEAN, MarkRules, earliest, earliest_if_all
 from xlabench.ir import Node
 from xlabench.ops import Trait
 from xlabench.ops.numeric import widen
@@ -52,7 +53,7 @@ class Taint:
 
     def __init__(self, run: Run, kinds: Sequence[Special] = ("nan", "inf")) -> None:
         self.events: list[Event] = []
-        self._kinds, self._carrier = kinds, Carrier(run)
+        self._kinds, self._rules = kinds, MarkRules(run)
         self._interpreter = Interpreter(run.module, run.device_options)
         # Tuples, calls and loops hand arrays on as they are, so a shadow belongs to an array and not to a name.
         self._shadows: dict[int, tuple[weakref.ref[Array], Array]] = {}
@@ -92,7 +93,7 @@ class Taint:
             self._shade(new, marks)
 
     def __call__(self, stack: Sequence[Frame], node: Node, operands: Sequence[Value], value: Value) -> Value:
-        if not node.has(Trait.FORWARDS) or node.opcode == "bitcast":
+        if not node.has(Trait.STRUCTURAL):
             for number, array in enumerate(leaves(value)):
                 if id(array) not in self._shadows and self._is_suspect(node, array, operands):
                     self._shade(array, self._marks_of_result(stack, node, operands, array, number))
@@ -104,7 +105,7 @@ class Taint:
         if "zero" in self._kinds:
             return bool(_holds(array, "zero").any())
         if ElementType.of(array.dtype).is_integer:
-            return not _runs_observed_code(node) and any(id(each) in self._shadows for each in operands)
+            return not runs_instructions(node) and any(id(each) in self._shadows for each in operands)
         return not np.isfinite(widen(array)).all()
 
     def _shade(self, array: Array, marks: Array) -> None:
@@ -139,21 +140,22 @@ class Taint:
     ) -> Array:
         """For each element of a result, the earliest of the operands' elements of a kind that it reads."""
         body = stack[-1].body
-        if _runs_observed_code(node) or (node.opcode == "parameter" and len(stack) > 1):
-            return np.asarray(CLEAN) if kind == "zero" else self._lost_on_the_way(node, kind)
+        if runs_instructions(node) or (node.opcode == "parameter" and len(stack) > 1):
+            return np.asarray(CLEAN) if kind == "zero" else self._likeliest(node, kind)
         marks = [self.marks(each, kind) for each in operands]
         if not any(id(each) in self._shadows and (mark != CLEAN).any() for each, mark in zip(operands, marks)):
             return np.asarray(CLEAN)
         if node.has(Trait.PICKS_OPERAND) and kind != "nan":
             marks = [np.where(each == array, mark, CLEAN) for each, mark in zip(operands, marks)]
         if node.opcode == "sort":
-            return self._carrier.sorted(body, node, operands, marks[number])
-        carried = self._carrier.carried(body, node, operands, marks, earliest_if_all if kind == "zero" else earliest)
-        if ElementType.of(array.dtype).is_integer and node.has(Trait.SORTS):
+            return self._rules.sorted(body, node, operands, marks[number])
+        propagated = self._rules.propagate(body, node, operands, marks, earliest_if_all if kind == "zero" else earliest)
+        is_integer = ElementType.of(array.dtype).is_integer
+        if propagated is not None and not (is_integer and node.has(Trait.SORTS)):
+            return propagated
+        if is_integer or kind == "zero":
             return np.asarray(CLEAN)
-        if carried is not None:
-            return carried
-        return np.asarray(CLEAN) if kind == "zero" else self._probed(stack[-1], node, operands, marks, array, number)
+        return self._probed(stack[-1], node, operands, marks, array, number)
 
     def _probed(
         self, frame: Frame, node: Node, operands: Sequence[Value], marks: Sequence[Array], array: Array, number: int
@@ -161,17 +163,12 @@ class Taint:
         """Runs the instruction on one event's elements at a time, the others made harmless, to see where they go."""
         present = np.unique(np.concatenate([mark[mark != CLEAN] for mark in marks]))
         firsts = present[np.unique(present >> _PLACE_BITS, return_index=True)[1]]
-        if ElementType.of(array.dtype).is_integer:
-            return np.asarray(CLEAN)
-        if (
-            node.opcode == "custom-call"
-            or node.has(Trait.COLLECTIVE | Trait.ASYNCHRONOUS)
-            or self._interpreter.module.has_side_effect(node)
-        ):
+        is_opaque = node.opcode == "custom-call" or node.has(Trait.COLLECTIVE | Trait.ASYNCHRONOUS)
+        if is_opaque or self._interpreter.module.has_side_effect(node):
             return np.asarray(firsts[0])
         shapes = [frame.body[name].shape for name in node.operands]
 
-        def spoilt(event: int) -> Array:
+        def non_finite(event: int) -> Array:
             tamed = [
                 np.where(np.isfinite(widen(x)) | (mark >> _PLACE_BITS == event), x, np.ones((), x.dtype))
                 if id(x) in self._shadows
@@ -182,10 +179,10 @@ class Taint:
 
         found = np.full(array.shape, firsts[_MOST_PROBES] if len(firsts) > _MOST_PROBES else CLEAN)
         for first in firsts[:_MOST_PROBES][::-1]:
-            found[spoilt(first >> _PLACE_BITS)] = first
-        return np.where(spoilt(-1), CLEAN, found)
+            found[non_finite(first >> _PLACE_BITS)] = first
+        return np.where(non_finite(-1), CLEAN, found)
 
-    def _lost_on_the_way(self, node: Node, kind: Special) -> Array:
+    def _likeliest(self, node: Node, kind: Special) -> Array:
         """For the slices and stacks of a `scan`, and for calls that convert: the likeliest event."""
         alike = [event for event in self.events if event.kind == kind]
         inside = (event for event in alike if any(frame.caller is node for frame in event.stack))
@@ -205,14 +202,10 @@ class Taint:
         self.events.append(event)
 
 
-def _runs_observed_code(node: Node) -> bool:
-    return bool(node.callees) and not node.has(Trait.APPLIES_SCALARS) and node.opcode != "custom-call"
-
-
 def _holds(array: Array, kind: Special) -> Array:
     if not (ElementType.of(array.dtype).is_float or array.dtype.kind == "c"):
         return np.broadcast_to(kind == "nan" and ElementType.of(array.dtype).is_integer, array.shape)
     wide = widen(array)
-    return np.asarray(
-        wide == 0 if kind == "zero" else np.isnan(wide) if kind == "nan" else np.isinf(wide) & ~np.isnan(wide)
-    )
+    if kind == "inf":
+        return np.asarray(np.isinf(wide) & ~np.isnan(wide))  # A complex number can be both.
+    return np.asarray(wide == 0 if kind == "zero" else np.isnan(wide))
