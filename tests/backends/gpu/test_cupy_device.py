@@ -230,7 +230,7 @@ def stub_library(file, source):
 
 
 def test_the_real_cupy_finds_its_cublas_when_the_process_has_another(driverless, tmp_path):
-    """Each stub's handle is its version. From 14.3, CuPy links to none: it asks for the driver, then calls the newest."""
+    """Each stub's handle is its version. CuPy 14.3 links to none: it asks for a driver, then calls the newest."""
     (extension,) = Path(pytest.importorskip("cupy_backends.cuda.libs").__file__).parent.glob("cublas.*.so")
     linked = {name.decode() for name in re.findall(rb"\0(cublas[A-Z]\w+)@+libcublas", extension.read_bytes())}
     functions = "".join(
