@@ -212,6 +212,15 @@ def test_fma_rounds_once(dtype):
             assert errors[0] == min(errors)
 
 
-def test_an_integer_is_rounded_once_on_its_way_to_bf16():
-    module = xb.parse("x = s32[] parameter(0)  ROOT y = bf16[] convert(x)")
-    assert float(np.asarray(xb.evaluate(module, np.int32(2**24 + 2**16 + 1)))) == 2**24 + 2**17
+@pytest.mark.parametrize("backend", ["evaluator", "cpu", pytest.param("gpu-emulator", marks=needs_compiler), "xla-cpu"])
+@pytest.mark.parametrize("source", ["s32", "u32", "s64", "u64"])
+def test_an_integer_becomes_a_narrow_float_by_way_of_f32(source, backend):
+    """In f32 the first is a tie of bf16, which goes down to even, and the second one of f8e8m0fnu, which goes up."""
+    if backend == "xla-cpu":
+        pytest.importorskip("jax")
+    module = xb.parse(
+        f"x = {source}[2] parameter(0)  a = bf16[2] convert(x)  b = f8e8m0fnu[2] convert(x)  c = tuple(a, b)"
+    )
+    x = np.array([2**24 + 2**16 + 1, 3 * 2**28 - 1], xb.Shape.parse(f"{source}[]").element_type.dtype)
+    results = xb.compile(module, backend)(x).leaves()
+    assert [each.astype(float).tolist() for each in results] == [[2**24, 3 * 2**28], [2**24, 2**30]]

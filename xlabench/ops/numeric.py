@@ -55,9 +55,9 @@ def convert(x: Array, to: ElementType) -> Array:
         low, high = map(work.type, integer_range(to))
         inside = np.where((x > float(low)) & (x < float(high)), x, 0).astype(work)
         x = np.where(x <= float(low), low, np.where(x >= float(high), high, inside))
-    elif to.is_float and to.bits < 32 and x.itemsize >= 4 and x.dtype != np.float32:
-        x = _round_to_odd(x.astype(np.float64, copy=False))
-    if to is ElementType.F8E8M0FNU and x.dtype.kind == "f":
+    elif to.is_float and to.bits < 32:  # An f64 is rounded once, but XLA takes an integer by way of f32.
+        x = _round_to_odd(x) if x.dtype == np.float64 else x.astype(np.float32, copy=False)
+    if to is ElementType.F8E8M0FNU:
         # ml_dtypes 0.6 rounds up all that is above the least value.
         x = np.where((x > 2.0**-127) & (x < 1.5 * 2.0**-127), x.dtype.type(2.0**-127), x)
     return x.astype(to.dtype)

@@ -87,8 +87,8 @@ def _conversion(value: str, source: ElementType, target: ElementType) -> str:
     if target is PRED:
         return f"{value} != 0"
     if is_narrow_float(target):
-        is_exact = source is F32 or source.bits <= 16
-        return f"to_{target}({value})" if is_exact else f"to_{target}(round_to_odd({_conversion(value, source, F64)}))"
+        single = f"round_to_odd({value})" if source is F64 else _conversion(value, source, F32)
+        return f"to_{target}({single})"
     if source.is_float and target.is_integer:
         return f"saturate<{target}>({value})"
     return value if source is target else f"{target}({value})"
