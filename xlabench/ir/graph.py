@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from xlabench.core import ProgramShape, Shape, ShapeError
 from xlabench.ir.metadata import NO_METADATA, Metadata
@@ -14,6 +14,7 @@ from xlabench.ir.provenance import Origin
 from xlabench.ir.sharding import Sharding
 from xlabench.ops import Op, Runtime, Site, Trait, find_op
 
+T = TypeVar("T")
 Extras = tuple[tuple[str, str], ...]
 """Attributes that no op record names, such as `frontend_attributes`, as written."""
 
@@ -177,10 +178,10 @@ class CycleError(ShapeError):
         return f"%{self.name} depends on itself, in a cycle through %{self.through}"
 
 
-def post_order(starts: Iterable[str], inputs: Callable[[str], Iterable[str]]) -> list[str]:
+def post_order(starts: Iterable[T], inputs: Callable[[T], Iterable[T]]) -> list[T]:
     """All that the starts reach, each after its inputs and otherwise in the order given."""
-    done: dict[str, None] = {}
-    open_: set[str] = set()
+    done: dict[T, None] = {}
+    open_: set[T] = set()
     for start in starts:
         if start in done:
             continue
@@ -191,7 +192,7 @@ def post_order(starts: Iterable[str], inputs: Callable[[str], Iterable[str]]) ->
             for needed in rest:
                 if needed not in done:
                     if needed in open_:
-                        raise CycleError(needed, name)
+                        raise CycleError(str(needed), str(name))
                     open_.add(needed)
                     stack.append((needed, iter(inputs(needed))))
                     break

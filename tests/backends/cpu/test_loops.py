@@ -164,7 +164,7 @@ def test_threads_share_a_histogram(type_, combine, width):
         return hlo.scatter(x, at, updates, combine, index_vector_dim=1, **dimensions)
 
     plan = check_kernel(loops, module, whole_numbers(module, np.random.default_rng(0)))
-    assert any(schedule.parallel and schedule.stage.ordered for schedule in plan.schedules)
+    assert any(schedule.parallel and schedule.stage.ordered for schedule in plan.before)
 
 
 @pytest.mark.parametrize("host", HOSTS, ids=lambda host: host.cpu)

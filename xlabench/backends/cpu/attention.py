@@ -12,8 +12,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xlabench.backends.cpu.host import Host
-from xlabench.backends.cpu.kernel import ALIGNMENT, CompiledStage, CpuKernel, Linker, StageFunction
+from xlabench.backends.cpu.kernel import ALIGNMENT, CompiledStage, Linker, StageFunction
 from xlabench.backends.cpu.llvm import I8, VOID, Val
+from xlabench.backends.cpu.loops import KernelPlan
 from xlabench.backends.cpu.loops.conversions import memory_type
 from xlabench.backends.cpu.loops.memory import MemoryEmitter
 from xlabench.backends.cpu.loops.nest import write_stages
@@ -150,25 +151,24 @@ class _AttentionLowering(ProductLowering):
         return copy
 
 
-class AttentionPlan:
+class AttentionPlan(KernelPlan):
     def __init__(self, name: str, lowering: _AttentionLowering, threads: int) -> None:
-        self.name, self.lowering, self.vectors = name, lowering, lowering.vectors
+        self.lowering, self.vectors = lowering, lowering.vectors
         program, host = lowering.program, lowering.vectors.host
         if lowering.first not in lowering.places:
             raise Unsupported("scores that are never read")
         scores, values = self._scores(), lowering.dense(lowering.product, 1 - lowering.side, "depth")
-        self.before = take_schedules(program, host, threads)
+        super().__init__(name, program, host, threads)
         site, shape = lowering.product.site, lowering.outputs[0].shape.with_type(self.vectors.wide)
         result = lowering.result if lowering.is_bare else lowering.finish_later(shape, 1)
         self.products = [scores, self._weighted_sums(site, values, shape.strides, result)]
-        self.after = take_schedules(program, host, threads)
+        self.after = self.take_loops()
         self.stages = take_schedules(lowering.block, host, 1)
         self.gemm_room = lowering.block.temporary(ElementType.U8, max(p.schedule.thread_bytes for p in self.products))
         self.counts = [ceil_div(n, lowering.rows) if d == lowering.row else n for d, n in enumerate(lowering.sizes)]
         self.counts[lowering.column] = 1
         self.thread_bytes = round_up(lowering.block.scratch_bytes, ALIGNMENT)
         self.workspace = program.temporary(ElementType.U8, self.thread_bytes * threads)
-        self.scratch_bytes = program.scratch_bytes
 
     def _product(self, axes: Sequence[ContractionAxis], arrays: Sequence[tuple[MemRef, Index, bool]]) -> _BlockProduct:
         sources = [OperandSource(self.vectors.wide)] * 2
@@ -206,14 +206,7 @@ class AttentionPlan:
         b, c = (combination(corner, [getattr(axis, name) for axis in axes]) for name in "bc")
         return self._product(block, [(lowering.scores, Index(), True), (values.buffer, b, False), (result, c, False)])
 
-    def kernel(self) -> CpuKernel:
-        unit = Linker(self.vectors.host)
-        stages = write_stages(unit, f"{self.name}_copy", self.before)
-        stages.append(self._write_blocks(unit))
-        stages += write_stages(unit, f"{self.name}_finish", self.after)
-        return unit.kernel(stages, self.scratch_bytes)
-
-    def _write_blocks(self, unit: Linker) -> CompiledStage:
+    def write(self, unit: Linker) -> list[CompiledStage]:
         lowering, slot = self.lowering, self.workspace.slot
         rows = write_stages(unit, f"{self.name}_rows", self.stages)
         f = StageFunction(unit, self.name)
@@ -240,4 +233,4 @@ class AttentionPlan:
                 call_macrokernel(f, unit, self.vectors, jobs, arrays, 0, 1)
                 for stage in between:
                     f.call(VOID, stage.symbol, table, 0, 1, 0)
-        return CompiledStage(f.name, math.prod(self.counts))
+        return [CompiledStage(f.name, math.prod(self.counts))]

@@ -3,22 +3,14 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Protocol
 
 from xlabench.backends.cpu import attention, convolution, linalg, loops, matmul, sorting
 from xlabench.backends.cpu.host import Host
 from xlabench.backends.cpu.kernel import CpuKernel
+from xlabench.backends.cpu.loops import KernelPlan
 from xlabench.kernels.library_calls import as_plain_hlo
 from xlabench.kernels.task import Task
 from xlabench.kernels.values import Unsupported
-
-
-class KernelPlan(Protocol):
-    @property
-    def scratch_bytes(self) -> int: ...
-
-    def kernel(self) -> CpuKernel: ...
-
 
 _GENERATORS: tuple[Callable[[Task, Host, int], KernelPlan | None], ...] = (
     attention.plan,

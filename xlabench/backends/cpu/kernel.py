@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xlabench.backends.cpu.host import Host
 from xlabench.backends.cpu.llvm import I8, PTR, Function, Unit, Val
@@ -57,13 +57,15 @@ class Linker(Unit):
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         self.routines: dict[str, SharedRoutine] = {}
+        self.checks: list[CompiledStage] = []
+        self.imports: dict[str, int] = {}
 
     def link(self, routine: SharedRoutine) -> str:
         self.globals[routine.symbol] = f"declare void @{routine.symbol}()"
         return self.routines.setdefault(routine.symbol, routine).symbol
 
-    def kernel(self, stages: Sequence[CompiledStage], scratch_bytes: int, **fields: Any) -> CpuKernel:
-        return CpuKernel(str(self), tuple(stages), scratch_bytes, tuple(self.routines.values()), **fields)
+    def kernel(self, stages: Sequence[CompiledStage], scratch_bytes: int) -> CpuKernel:
+        return CpuKernel(str(self), stages, scratch_bytes, tuple(self.routines.values()), self.checks, self.imports)
 
 
 class StageFunction(Function):

@@ -7,14 +7,13 @@ import importlib
 import math
 
 from xlabench.backends.cpu.host import Host
-from xlabench.backends.cpu.kernel import CompiledStage, CpuKernel, Linker, StageFunction
+from xlabench.backends.cpu.kernel import CompiledStage, Linker, StageFunction
 from xlabench.backends.cpu.linalg import tiny
 from xlabench.backends.cpu.linalg.batches import Argument, BatchedCall, MatrixBatch, Slab, Workspace
 from xlabench.backends.cpu.linalg.routines import describe
 from xlabench.backends.cpu.llvm import I1, I8, I32, VOID, Val
+from xlabench.backends.cpu.loops import KernelPlan
 from xlabench.backends.cpu.loops.conversions import memory_type
-from xlabench.backends.cpu.loops.nest import write_stages
-from xlabench.backends.cpu.loops.schedule import take_schedules
 from xlabench.core import ElementType
 from xlabench.core.integers import ceil_div
 from xlabench.kernels.task import Task
@@ -30,14 +29,14 @@ def plan(task: Task, host: Host, threads: int) -> LinalgPlan | None:
     return LinalgPlan(f"linalg_{task.key}", *found, host, threads) if found else None
 
 
-class LinalgPlan:
+class LinalgPlan(KernelPlan):
     """Stages that lay the operands out, then a call for each matrix, then stages that make the results."""
 
     def __init__(self, name: str, batch: MatrixBatch, call: BatchedCall, host: Host, threads: int) -> None:
-        self.name, self.batch, self.call, self.host = name, batch, call, host
-        self.before = take_schedules(batch.program, host, threads)
+        super().__init__(name, batch.program, host, threads)
+        self.batch, self.call = batch, call
         batch.write_results()
-        self.after = take_schedules(batch.program, host, threads)
+        self.after = self.take_loops()
         self.lanes = tiny.lanes_for(call, batch, host)
         """How many matrices generated code takes at a time, with 0 for scalar code, or None for LAPACK."""
         size = max(slab.size for slab in call.slabs)
@@ -45,25 +44,19 @@ class LinalgPlan:
         self.is_shared = size <= _LARGEST_ON_ONE_THREAD and work > _WORTH_THREADS
         self.thread_bytes = batch.workspace_bytes if self.lanes is None else tiny.workspace_bytes(call, self.lanes)
         self.workspace = batch.program.temporary(ElementType.U8, self.thread_bytes * (threads if self.is_shared else 1))
-        self.scratch_bytes = batch.program.scratch_bytes
-        self._symbol = f"scipy.{call.name}"
 
-    def kernel(self) -> CpuKernel:
-        unit = Linker(self.host)
-        stages = write_stages(unit, f"{self.name}_copy", self.before)
+    def write(self, unit: Linker) -> list[CompiledStage]:
         f, steps = StageFunction(unit, self.name), ceil_div(self.batch.count, self.lanes or 1)
         workspace = f.workspace(self.workspace, self.thread_bytes, is_shared=self.is_shared)
         with f.loop(*((f.begin, f.end) if self.is_shared else (0, steps))) as step:
             if self.lanes is None:
-                self._write_call(f, step.index, workspace)
+                unit.imports[symbol := f"scipy.{self.call.name}"] = _address(self.call.name)
+                self._write_call(f, symbol, step.index, workspace)
             else:
                 tiny.write(f, self.call, self.batch.count, self.lanes, step.index, workspace)
-        stages.append(CompiledStage(f.name, steps if self.is_shared else 1))
-        stages += write_stages(unit, f"{self.name}_finish", self.after)
-        imports = {self._symbol: _address(self.call.name)} if self.lanes is None else {}
-        return unit.kernel(stages, self.scratch_bytes, imports=imports)
+        return [CompiledStage(f.name, steps if self.is_shared else 1)]
 
-    def _write_call(self, f: StageFunction, number: Val, workspace: Val) -> None:
+    def _write_call(self, f: StageFunction, symbol: str, number: Val, workspace: Val) -> None:
         call, matrix, part = self.call, self.batch.must_be_finite, memory_type(self.batch.type.real)
 
         def pointer(argument: Argument) -> Val:
@@ -84,7 +77,7 @@ class LinalgPlan:
             slab.initialize(f, number)
         arguments = [pointer(argument) for argument in call.arguments]
         if matrix is None:
-            f.call(VOID, self._symbol, *arguments)
+            f.call(VOID, symbol, *arguments)
             return
         # LAPACK may never return from a NaN. JAX turns the failure into NaNs.
         start, count = matrix.start(f, number), matrix.byte_size // self.batch.type.real.byte_size
@@ -93,7 +86,7 @@ class LinalgPlan:
             i.next = [i.values[0] & f.compare("olt", size, math.inf)]
         f.store(f.const(I32, -4), arguments[-1])
         with f.when(i.values[0]):
-            f.call(VOID, self._symbol, *arguments)
+            f.call(VOID, symbol, *arguments)
 
 
 def _address(name: str) -> int:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from enum import Enum
 from typing import NamedTuple
 
 from xlabench.ops import Site
-from xlabench.ops.contraction import dot_dimensions
+from xlabench.ops.contraction import dot_indexing
 
 
 class ContractionAxis(NamedTuple):
@@ -117,9 +118,7 @@ def _neighbours_in_a(axes: Sequence[ContractionAxis]) -> list[ContractionAxis]:
 
 def dot_axes(site: Site, strides: Sequence[Sequence[int]], result_strides: Sequence[int]) -> list[ContractionAxis]:
     """One for each dimension of a dot's result, and then those that it sums over."""
-    (lhs, rhs), (a, b), c = site.operands, strides, iter(result_strides)
-    (batch, rows, depth), (rhs_batch, columns, rhs_depth) = (dot_dimensions(site, side) for side in (0, 1))
-    axes = [ContractionAxis(lhs.dimensions[i], a[i], b[j], next(c)) for i, j in zip(batch, rhs_batch)]
-    axes += [ContractionAxis(lhs.dimensions[i], a[i], 0, next(c)) for i in rows]
-    axes += [ContractionAxis(rhs.dimensions[j], 0, b[j], next(c)) for j in columns]
-    return axes + [ContractionAxis(lhs.dimensions[i], a[i], b[j]) for i, j in zip(depth, rhs_depth)]
+    indexing = dot_indexing(site)
+    a, b = (dict(zip(loops, own)) for loops, own in zip(indexing.operands, strides))
+    loops = itertools.zip_longest(site.shape.dimensions + indexing.reduced, result_strides, fillvalue=0)
+    return [ContractionAxis(size, a.get(loop, 0), b.get(loop, 0), c) for loop, (size, c) in enumerate(loops)]

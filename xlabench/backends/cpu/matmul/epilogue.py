@@ -16,6 +16,7 @@ from xlabench.backends.cpu.loops.memory import MemoryEmitter
 from xlabench.backends.cpu.matmul.packing import FINISH
 from xlabench.backends.cpu.matmul.vectors import Vectors, entry
 from xlabench.core import ElementType, Shape
+from xlabench.ir.graph import post_order
 from xlabench.kernels.expr import Expr, MemRef, reachable
 from xlabench.kernels.index import Index, Quotient, Remainder, Var, unravel
 from xlabench.kernels.lowering import Lowering
@@ -55,7 +56,7 @@ class Prologue(NamedTuple):
     inner: Var
 
     def load(self, f: Function, buffers: Val, offset: Val, lanes: int, mask: Val | None) -> Val:
-        emitter = _emitter(f, buffers)
+        emitter = MemoryEmitter(f, functools.partial(f.load_at, PTR, buffers))
         emitter.prefetch_distance = 256
         place = {self.outer: offset // self.inner.size, self.inner: offset % self.inner.size}
         with emitter.scope(Scope(f.block, place, self.inner, lanes, mask)):
@@ -157,18 +158,9 @@ def has_loops(tensors: Sequence[Tensor]) -> bool:
     return any(tensor.has(_LOOPS) or tensor.opcode == "fft" for tensor in upstream(tensors))
 
 
-def _emitter(f: Function, buffers: Val) -> MemoryEmitter:
-    return MemoryEmitter(f, lambda slot: f.load_at(PTR, buffers, slot))
-
-
 def upstream(tensors: Sequence[Tensor], looks_through: Callable[[Tensor], bool] = lambda tensor: True) -> list[Tensor]:
-    seen = dict.fromkeys(tensors)
-    stack = list(seen)
-    while stack:
-        if looks_through(tensor := stack.pop()):
-            stack += [operand for operand in dict.fromkeys(tensor.operands) if operand not in seen]
-            seen.update(dict.fromkeys(tensor.operands))
-    return list(seen)
+    """The tensors and what they are made from, operands first."""
+    return post_order(tensors, lambda tensor: tensor.operands if looks_through(tensor) else ())
 
 
 def _buffer(tensor: Tensor) -> MemRef:
@@ -183,7 +175,7 @@ def write_finish(unit: Unit, epilogue: Epilogue, vectors: Vectors) -> str:
     stores, total, outer, inner = epilogue
     lanes, masks_are_free = vectors.lanes, vectors.host.vector_bytes == 64
 
-    emitter = _emitter(f, buffers)
+    emitter = MemoryEmitter(f, functools.partial(f.load_at, PTR, buffers))
     loads = (expr for expr in reachable(LoopNest(stores).roots) if expr.is_access and expr is not total)
     streams = {load.buffer: False for load in loads if load.index == stores[0].offset}
     streams |= {store.buffer: True for store in stores}

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
 
 from xlabench.backends.cpu.kernel import Linker, SharedRoutine
 from xlabench.backends.cpu.llvm import I8, I64, PTR, VOID, Function, Unit, Val, vector
@@ -19,98 +18,29 @@ _PACKED_ROWS = 8
 
 Walk = tuple[int, Sequence[tuple[int, int]]]
 """The offsets along a group of axes: the first one, then each axis's size and stride, innermost first."""
-
-
-@dataclass(frozen=True)
-class Job:
-    """A batch of matrix products, cut into units of one block of the result each. A string is a function's name."""
-
-    first_item: int
-    items: int
-    """The stage's items that share the units."""
-    units: int
-    row_blocks: int
-    column_blocks: int
-
-    rows: int
-    columns: int
-    depth: int
-    block_rows: int
-    block_columns: int
-    block_depth: int
-    strip_rows: int
-    """How many rows are finished at a time."""
-    tile_rows: int
-    tile_columns: int
-    column_step_a: int
-    """1 where the columns move through a too, and otherwise 0."""
-
-    batch_a: Walk
-    batch_b: Walk
-    batch_c: Walk
-    rows_a: Walk
-    rows_c: Walk
-    columns_b: Walk
-    columns_c: Walk
-    depth_a: Walk
-    depth_b: Walk
-
-    multiply: str
-    multiply_last_columns: str
-    multiply_last_rows: str
-    multiply_corner: str
-
-    pack: str | None
-    """None where b is read in place."""
-    pack_run: int
-    pack_transposes: int
-    pack_a: str | None
-    """For each strip of a, where that is not read in place."""
-    pack_a_run: int
-    transpose: str | None
-    """Where the result's neighbours are rows and not columns."""
-    finish: str
-    finish_run: int
-
-    # Where each table and panel starts in the thread's scratch, in bytes.
-    rows_a_at: int
-    rows_c_at: int
-    columns_b_at: int
-    columns_c_at: int
-    depth_a_at: int
-    depth_b_at: int
-    panel_rows_at: int
-    counting_at: int
-    sum_rows_at: int
-    strip_rows_at: int
-    strip_depth_at: int
-    strip_at: int
-    panels_at: int
-    sums_at: int
-    transposed_at: int
-
-
-_FIELDS = [field.name for field in fields(Job)]
+Job = Mapping[str, int | str | Walk | None]
+"""A batch of matrix products, with the fields that `GemmSchedule.jobs` gives. A string is a function's name."""
+MICROKERNELS = "multiply", "multiply_last_columns", "multiply_last_rows", "multiply_corner"
+"""A job's first fields, among which a tile's place chooses. The others follow in the order of their first use."""
 
 
 def call_macrokernel(
     f: Function, unit: Linker, vectors: Vectors, jobs: Sequence[Job], arrays: Sequence[Val], *items: Val | int
 ) -> None:
     """From a stage. The arrays are a, b, the result and the thread's scratch, and the items a range's ends."""
-    table = f"@jobs{len(unit.globals)}"
-    unit.globals[table] = f"{table} = private constant {_job_table(jobs)}"
-    routine = unit.link(macrokernel(vectors))
-    f.call(VOID, routine, Val(f, PTR, table), f.parameters[0], *arrays, len(jobs), *items)
+    (routine, fields), table = _macrokernel(vectors), f"@jobs{len(unit.globals)}"
+    unit.globals[table] = f"{table} = private constant {_job_table(jobs, fields)}"
+    f.call(VOID, unit.link(routine), Val(f, PTR, table), f.parameters[0], *arrays, len(jobs), *items)
 
 
-def _job_table(jobs: Sequence[Job]) -> str:
+def _job_table(jobs: Sequence[Job], fields: Sequence[str]) -> str:
     """The jobs as an LLVM constant. A walk stands at the end, and its field holds the distance to it."""
     words: list[str] = []
     walks: list[int] = []
     for number, job in enumerate(jobs):
-        for value in (getattr(job, name) for name in _FIELDS):
+        for value in (job[name] for name in fields):
             if isinstance(value, tuple):
-                words.append(str((len(jobs) - number) * len(_FIELDS) + len(walks)))
+                words.append(str((len(jobs) - number) * len(fields) + len(walks)))
                 walks += [value[0], len(value[1]), *(n for step in value[1] for n in step)]
             else:
                 words.append(f"ptrtoint (ptr @{value} to i64)" if isinstance(value, str) else str(value or 0))
@@ -118,15 +48,17 @@ def _job_table(jobs: Sequence[Job]) -> str:
 
 
 @functools.cache
-def macrokernel(vectors: Vectors) -> SharedRoutine:
-    """Do each job's share of the items in [begin, end)."""
+def _macrokernel(vectors: Vectors) -> tuple[SharedRoutine, list[str]]:
+    """The routine that does each job's share of the items in [begin, end), and the fields of a job as it reads them."""
     unit = Unit(vectors.host)
     _write_fill(unit)
     f = Function(unit, f"macrokernel.{vectors}", "jobs buffers a b c scratch", "count begin end")
     jobs, *_, count, begin, end = f.parameters
-    with f.loop(0, count * len(_FIELDS), len(_FIELDS)) as job:
-        _Macrokernel(f, vectors, f.address(I64, jobs, job.index)).units(begin, end)
-    return SharedRoutine.of(f)
+    with f.loop(0, count, carried=[jobs]) as job:
+        writer = _Macrokernel(f, vectors, job.values[0])
+        writer.units(begin, end)
+        job.next = [f.address(I64, writer.job, len(writer.fields))]
+    return SharedRoutine.of(f), writer.fields
 
 
 def _write_fill(unit: Unit) -> None:
@@ -152,11 +84,13 @@ class _Macrokernel:
     """Writes the loops of one job. `self["name"]` reads a field of it."""
 
     def __init__(self, f: Function, vectors: Vectors, job: Val) -> None:
-        self.f, self.vectors, self.job = f, vectors, job
+        self.f, self.vectors, self.job, self.fields = f, vectors, job, list[str](MICROKERNELS)
         _, self.buffers, self.a, self.b, self.c, self.scratch, *_ = f.parameters
 
     def __getitem__(self, name: str) -> Val:
-        return entry(self.f, self.job, _FIELDS.index(name))
+        if name not in self.fields:
+            self.fields.append(name)
+        return entry(self.f, self.job, self.fields.index(name))
 
     def has(self, name: str) -> Val:
         return self.f.compare("ne", self[name], 0)
@@ -291,7 +225,7 @@ class _Macrokernel:
             a = self.moved(self.moved(self.a, self.start("a")), self.column + j.index, self["column_step_a"])
             in_place = self.start("b") + entry(f, self.at("columns_b"), j.index)
             self.call(
-                entry(f, f.address(I64, self.job, _FIELDS.index("multiply")), variant),
+                entry(f, self.job, variant),
                 f.select(packs_a, self.moved(self.at("strip"), i.index, depth), a),
                 f.select(packs_a, self.at("strip_rows"), self.at("rows_a", strip + i.index)),
                 a_depth,

@@ -7,10 +7,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from xlabench.backends.cpu.host import Host
-from xlabench.backends.cpu.kernel import CompiledStage, CpuKernel, Linker, StageFunction
+from xlabench.backends.cpu.kernel import CompiledStage, Linker, StageFunction
 from xlabench.backends.cpu.llvm import I8, VOID
-from xlabench.backends.cpu.loops.nest import write_stages
-from xlabench.backends.cpu.loops.schedule import take_schedules
+from xlabench.backends.cpu.loops import KernelPlan
 from xlabench.backends.cpu.matmul import packing
 from xlabench.backends.cpu.matmul.contraction import Contraction
 from xlabench.backends.cpu.matmul.epilogue import GemmOperand, ProductLowering, has_loops, write_finish
@@ -30,7 +29,7 @@ from xlabench.ops import Site
 
 _STAGE_CYCLES = 6000
 _MOST_PARTIAL_SUMS = 1 << 18
-_CHECKED_PER_ITEM = 1 << 16
+_CHECKED_AT_ONCE = 1 << 16
 
 
 class Form(NamedTuple):
@@ -95,7 +94,7 @@ def _options(
         yield _Option(form._replace(detour=form.detour or result), schedule.with_shared_terms(result.size))
 
 
-class ProductPlan:
+class ProductPlan(KernelPlan):
     """Stages that copy operands where that is needed, then the macrokernel's, then any that finish a detour."""
 
     def __init__(
@@ -107,7 +106,7 @@ class ProductPlan:
         vectors: Vectors,
         threads: int,
     ) -> None:
-        self.name, self.vectors = name, vectors
+        self.vectors = vectors
         program, result, wide = lowering.program, lowering.outputs[0].shape, vectors.wide
         self.epilogue = None if lowering.is_bare else lowering.epilogue(wide)
         longest_run = self.epilogue.inner.size if self.epilogue else result.size
@@ -136,33 +135,24 @@ class ProductPlan:
         self.prologue = prologues[b] if form.operands[b].padding is None else None
         self.a = lowering.provide(operands[a], form.operands[a], wide)
         self.b = None if self.prologue else lowering.provide(operands[b], form.operands[b], wide)
-        self.before = take_schedules(program, vectors.host, threads)
+        super().__init__(name, program, vectors.host, threads)
         self.result = lowering.result
         if form.detour:
             self.result, self.epilogue = lowering.finish_later(form.detour.with_type(wide), self.schedule.parts), None
-        self.after = take_schedules(program, vectors.host, threads)
+        self.after = self.take_loops()
         workspaces = threads if self.schedule.items > 1 else 1
         self.workspace = program.temporary(ElementType.U8, self.schedule.thread_bytes * workspaces)
-        self.scratch_bytes = program.scratch_bytes
 
-    def kernel(self) -> CpuKernel:
-        unit = Linker(self.vectors.host)
-        stages = write_stages(unit, f"{self.name}_copy", self.before)
-        stages.append(self._write_product(unit))
-        stages += write_stages(unit, f"{self.name}_finish", self.after)
-        checks = self._write_checks(unit, self.checked) if self.checked else ()
-        return unit.kernel(stages, self.scratch_bytes, checks=checks)
-
-    def _write_checks(self, unit: Linker, weights: MemRef) -> tuple[CompiledStage, ...]:
+    def _write_checks(self, unit: Linker, weights: MemRef) -> None:
         clear, check = StageFunction(unit, f"{self.name}_clear"), StageFunction(unit, f"{self.name}_check")
         clear.store(clear.const(I8, 0), clear.buffer(self.workspace.slot))
-        first, last = (item * _CHECKED_PER_ITEM for item in (check.begin, check.end))
+        first, last = (item * _CHECKED_AT_ONCE for item in (check.begin, check.end))
         arrays = check.buffer(weights.slot), check.buffer(self.workspace.slot)
         routine = unit.link(packing.find_non_finite(weights.type, self.vectors))
         check.call(VOID, routine, *arrays, first, check.intrinsic("smin", last, weights.size))
-        return CompiledStage(clear.name, 1), CompiledStage(check.name, ceil_div(weights.size, _CHECKED_PER_ITEM))
+        unit.checks += CompiledStage(clear.name, 1), CompiledStage(check.name, ceil_div(weights.size, _CHECKED_AT_ONCE))
 
-    def _write_product(self, unit: Linker) -> CompiledStage:
+    def write(self, unit: Linker) -> list[CompiledStage]:
         f, schedule, vectors = StageFunction(unit, self.name), self.schedule, self.vectors
         if self.epilogue:
             finish = write_finish(unit, self.epilogue, vectors)
@@ -173,7 +163,9 @@ class ProductPlan:
         # A prologue's source is all the kernel's buffers.
         arrays = f.start(self.a), f.start(self.b) if self.b else f.parameters[0], f.start(self.result), workspace
         call_macrokernel(f, unit, vectors, jobs, arrays, f.begin, f.end)
-        return CompiledStage(f.name, schedule.items)
+        if self.checked:
+            self._write_checks(unit, self.checked)
+        return [CompiledStage(f.name, schedule.items)]
 
 
 def _copying(form: Form, copied: Sequence[bool]) -> Form:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
 from xlabench.backends.cpu.kernel import ALIGNMENT, Linker
 from xlabench.backends.cpu.matmul import packing
 from xlabench.backends.cpu.matmul.contraction import Contraction, Lanes, Matrices, count, run_length, steps
-from xlabench.backends.cpu.matmul.macrokernel import TABLE_SLACK, Job
+from xlabench.backends.cpu.matmul.macrokernel import MICROKERNELS, TABLE_SLACK, Job
 from xlabench.backends.cpu.matmul.microkernel import LOOKAHEAD, Tile, microkernel, write_microkernel
 from xlabench.backends.cpu.matmul.tiling import Blocks, OperandSource, Reading, Tiling, tiles
 from xlabench.backends.cpu.matmul.vectors import Load, Vectors
@@ -124,11 +124,46 @@ class GemmSchedule:
             assert prologue is not None
             return write_microkernel(unit, f"microkernel.{tile}", tile, vectors, prologue, "internal").name
 
+        def job(part: int, tiling: Tiling, blocks: Blocks) -> Job:
+            m, (batch, rows, columns, depth), tile = tiling.matrices, tiling.sizes, tiling.tile
+            down, across = ceil_div(rows, blocks.rows), ceil_div(columns, blocks.columns)
+            edges = itertools.product((rows < tile.rows, True), (columns < tiling.tile_columns, True))
+            multiplies = [multiply(tiling.edge_tile(short, narrow), tiling.reading) for short, narrow in edges]
+            transposes = tiling.reading is Reading.TRANSPOSED
+            return {
+                "first_item": part,
+                "items": self.items // self.parts,  # The stage's items that share the units.
+                "units": batch * down * across,  # Each is one block of the result.
+                "row_blocks": down,
+                "column_blocks": across,
+                "rows": rows,
+                "columns": columns,
+                "depth": depth,
+                "block_rows": blocks.rows,
+                "block_columns": blocks.columns,
+                "block_depth": tiling.block_depth,
+                "strip_rows": tiling.strip_rows,  # How many rows are finished at a time.
+                "tile_rows": tile.rows,
+                "tile_columns": tiling.tile_columns,
+                "column_step_a": int(m.lanes is Lanes.BOTH),  # Whether the columns move through a too.
+                **{f"batch_{array}": (getattr(m.source, array), steps(m.batch, array)) for array in "abc"},
+                **{f"rows_{array}": (0, steps(m.rows, array)) for array in "ac"},
+                **{f"columns_{array}": (0, steps(m.columns, array)) for array in "bc"},
+                **{f"depth_{array}": (0, steps(m.depth, array)) for array in "ab"},
+                **dict(zip(MICROKERNELS, multiplies)),
+                "pack": None if tiling.reading is Reading.IN_PLACE else pack(0 if transposes else tiling.tile_columns),
+                "pack_run": tiling.pack_run,
+                "pack_transposes": int(transposes),
+                "pack_a": unit.link(packing.pack(vectors.wide, vectors, tile.rows)) if tiling.packs_a else None,
+                "pack_a_run": run_length(m.rows, "a"),
+                "transpose": unit.link(packing.pack(vectors.wide, vectors, 0)) if tiling.flips else None,
+                "finish": finish,
+                "finish_run": tiling.finish_run,
+                **_places(tiling, blocks)[0],
+            }
+
         per_part = len(self.tilings) // self.parts
-        return [
-            _job(tiling, blocks, number // per_part, self.items // self.parts, finish, pack, multiply, unit)
-            for number, (tiling, blocks) in enumerate(zip(self.tilings, self._blocks))
-        ]
+        return [job(number // per_part, *each) for number, each in enumerate(zip(self.tilings, self._blocks))]
 
 
 def _has_dense_sums(source: Contraction) -> bool:
@@ -156,59 +191,3 @@ def _places(tiling: Tiling, blocks: Blocks) -> tuple[dict[str, int], int]:
     sizes |= {name: n * tiling.vectors.wide.byte_size for name, n in arrays.items()}
     *starts, end = itertools.accumulate((round_up(size, ALIGNMENT) for size in sizes.values()), initial=0)
     return {f"{name}_at": start for name, start in zip(sizes, starts)}, end
-
-
-def _job(
-    tiling: Tiling,
-    blocks: Blocks,
-    first_item: int,
-    items: int,
-    finish: str,
-    pack: Callable[[int], str],
-    multiply: Callable[[Tile, Reading], str],
-    unit: Linker,
-) -> Job:
-    m, (batch, rows, columns, depth), tile, vectors = tiling.matrices, tiling.sizes, tiling.tile, tiling.vectors
-    down, across = ceil_div(rows, blocks.rows), ceil_div(columns, blocks.columns)
-    edges = itertools.product((rows < tile.rows, True), (columns < tiling.tile_columns, True))
-    multiplies = [multiply(tiling.edge_tile(short, narrow), tiling.reading) for short, narrow in edges]
-    transposes = tiling.reading is Reading.TRANSPOSED
-    return Job(
-        first_item=first_item,
-        items=items,
-        units=batch * down * across,
-        row_blocks=down,
-        column_blocks=across,
-        rows=rows,
-        columns=columns,
-        depth=depth,
-        block_rows=blocks.rows,
-        block_columns=blocks.columns,
-        block_depth=tiling.block_depth,
-        strip_rows=tiling.strip_rows,
-        tile_rows=tile.rows,
-        tile_columns=tiling.tile_columns,
-        column_step_a=int(m.lanes is Lanes.BOTH),
-        batch_a=(m.source.a, steps(m.batch, "a")),
-        batch_b=(m.source.b, steps(m.batch, "b")),
-        batch_c=(m.source.c, steps(m.batch, "c")),
-        rows_a=(0, steps(m.rows, "a")),
-        rows_c=(0, steps(m.rows, "c")),
-        columns_b=(0, steps(m.columns, "b")),
-        columns_c=(0, steps(m.columns, "c")),
-        depth_a=(0, steps(m.depth, "a")),
-        depth_b=(0, steps(m.depth, "b")),
-        multiply=multiplies[0],
-        multiply_last_columns=multiplies[1],
-        multiply_last_rows=multiplies[2],
-        multiply_corner=multiplies[3],
-        pack=None if tiling.reading is Reading.IN_PLACE else pack(0 if transposes else tiling.tile_columns),
-        pack_run=tiling.pack_run,
-        pack_transposes=int(transposes),
-        pack_a=unit.link(packing.pack(vectors.wide, vectors, tile.rows)) if tiling.packs_a else None,
-        pack_a_run=run_length(m.rows, "a"),
-        transpose=unit.link(packing.pack(vectors.wide, vectors, 0)) if tiling.flips else None,
-        finish=finish,
-        finish_run=tiling.finish_run,
-        **_places(tiling, blocks)[0],
-    )

@@ -159,10 +159,6 @@ def emit(module: Parsed, host: Host, *, optimize: bool = False) -> bytes:
     return image
 
 
-def load(source: str, host: Host, exports: Iterable[str], imports: Mapping[str, int]) -> Library:
-    return Library(emit(parse(source), host), exports, imports)
-
-
 def _optimize(module: Parsed, machine: Any) -> None:
     """Inlines, and then keeps in registers what the inlined functions passed each other through memory."""
     passes = binding.create_new_module_pass_manager()

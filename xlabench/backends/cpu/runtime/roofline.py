@@ -30,7 +30,7 @@ def measure_roofline(pool: ThreadPool) -> Roofline:
     pool.start()
     host = this_host()
     lanes, items = host.vector_bytes // 4, 32 * pool.threads
-    library = jit.load(_stages(host), host, ["multiply_adds", "read"], {})
+    library = jit.Library(jit.emit(jit.parse(_stages(host)), host), ["multiply_adds", "read"], {})
     sinks = np.zeros(_SINK_BYTES * pool.threads, np.uint8)
     seconds = _least_seconds(pool, library["multiply_adds"], [sinks.ctypes.data], items)
 

@@ -23,4 +23,4 @@ def plan(task: Task, host: Host, threads: int) -> RowSort | None:
         order = comparator_words(less) or less
     # Positions are 32 bits wide, and elements are moved as they are.
     fits = task.inputs[0].dimensions[axis] < 1 << 31 and types == [s.element_type for s in task.outputs[: len(types)]]
-    return RowSort(task, host, threads, graph, axis, order) if fits else None
+    return RowSort(task, lowering.program, host, threads, axis, order) if fits else None

@@ -5,39 +5,37 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xlabench.backends.cpu.host import Host
-from xlabench.backends.cpu.kernel import ALIGNMENT, CompiledStage, CpuKernel, Linker, StageFunction
-from xlabench.backends.cpu.llvm import I8, I32, I64, VOID, Val
+from xlabench.backends.cpu.kernel import ALIGNMENT, CompiledStage, Linker, StageFunction
+from xlabench.backends.cpu.llvm import I32, I64, VOID, Val
+from xlabench.backends.cpu.loops import KernelPlan
 from xlabench.backends.cpu.loops.emitter import Scope
 from xlabench.backends.cpu.loops.memory import MemoryEmitter
 from xlabench.backends.cpu.sorting.merge import write_merge_sort
 from xlabench.backends.cpu.sorting.radix import SLACK, order_by
-from xlabench.core import Shape
+from xlabench.core import ElementType, Shape
 from xlabench.core.integers import round_up
-from xlabench.kernels.expr import Expr, Graph, MemRef
+from xlabench.kernels.expr import Expr, MemRef
 from xlabench.kernels.index import Index, Var, combination, strides_of, unravel
-from xlabench.kernels.program import Store
+from xlabench.kernels.program import LoopProgram, Store
 from xlabench.kernels.task import Task
 
 _ELEMENTS_PER_ITEM = 2048
 
 
-class RowSort:
-    def __init__(self, task: Task, host: Host, threads: int, graph: Graph, axis: int, order: list[Expr] | Expr) -> None:
+class RowSort(KernelPlan):
+    def __init__(
+        self, task: Task, program: LoopProgram, host: Host, threads: int, axis: int, order: list[Expr] | Expr
+    ) -> None:
         """`order` is the words of a key, the most significant first, or else the comparator."""
-        self.task, self.host, self.graph, self.axis, self.order = task, host, graph, axis, order
+        super().__init__(f"sort_{task.key}", program, host, threads)
+        self.task, self.graph, self.axis, self.order = task, program.graph, axis, order
         source, result = task.inputs[0], task.outputs[0]
         self.length, self.wanted = source.dimensions[axis], result.dimensions[axis]
-        self.row = graph.fresh_variable(result.size and source.size // self.length)
+        self.row = self.graph.fresh_variable(result.size and source.size // self.length)
         self.items = max(min(self.row.size, source.size // _ELEMENTS_PER_ITEM, 16 * threads), 1)
         self.capacity = round_up(self.length + SLACK, ALIGNMENT)
         self.thread_bytes = self.capacity * (8 + 8 + 4)
-        self.scratch_bytes = self.thread_bytes * (threads if self.items > 1 else 1)
-
-    def kernel(self) -> CpuKernel:
-        f = StageFunction(unit := Linker(self.host), f"sort_{self.task.key}")
-        if self.row.size:
-            self._write(f, unit)
-        return unit.kernel([CompiledStage(f.name, self.items)], self.scratch_bytes)
+        self.workspace = program.temporary(ElementType.U8, self.thread_bytes * (threads if self.items > 1 else 1))
 
     def _offset(self, shape: Shape, position: Var) -> Index:
         """Of an element of the current row. Rows are taken in the order in which the first operand stores them."""
@@ -56,7 +54,10 @@ class RowSort:
     def _applied(self, exprs: Sequence[Expr], left: Var, right: Var) -> list[Expr]:
         return self.graph.apply(exprs, [x for pair in zip(self._elements(left), self._elements(right)) for x in pair])
 
-    def _write(self, f: StageFunction, unit: Linker) -> None:
+    def write(self, unit: Linker) -> list[CompiledStage]:
+        if not self.row.size:
+            return []
+        f = StageFunction(unit, self.name)
         left, right, place = map(self.graph.fresh_variable, (self.length, self.length, self.wanted))
         order = self._applied(self.order if isinstance(self.order, list) else [self.order], left, right)
         values = [*self._elements(left), self.graph.index(Index.of(left))]
@@ -65,8 +66,7 @@ class RowSort:
             type_ = shape.element_type
             stores.append(Store(MemRef(slot, type_, shape.size), self._offset(shape, place), value.to(type_), ()))
         emitter = MemoryEmitter(f, f.buffer)
-        scratch = f.buffer(len(self.task.inputs) + len(stores))
-        items = f.address(I8, scratch, f.thread * (self.thread_bytes * (self.items > 1)))
+        items = f.workspace(self.workspace, self.thread_bytes, is_shared=self.items > 1)
         spare, keys = (f.address(I64, items, n * self.capacity) for n in (1, 2))
         first, last = (i * self.row.size // self.items for i in (f.begin, f.end))
 
@@ -86,6 +86,7 @@ class RowSort:
                 position = f.cast("zext", f.load(I32, f.address(I64, items, i.index)), I64)
                 with emitter.scope(Scope(f.block, {left: position, place: i.index})):
                     emitter.store_all(stores)
+        return [CompiledStage(f.name, self.items)]
 
     def _write_keys(self, emitter: MemoryEmitter, word: Expr, position: Var, keys: Val) -> None:
         f, lanes = emitter.f, self.host.vector_bytes // 4
