@@ -212,7 +212,7 @@ def test_fma_rounds_once(dtype):
             assert errors[0] == min(errors)
 
 
-@pytest.mark.parametrize("backend", ["evaluator", "cpu", pytest.param("gpu-emulator", marks=needs_compiler), "xla-cpu"])
+@pytest.mark.parametrize("backend", ["evaluator", "cpu", "gpu-emulator", "xla-cpu"])
 @pytest.mark.parametrize("source", ["s32", "u32", "s64", "u64"])
 def test_an_integer_becomes_a_narrow_float_by_way_of_f32(source, backend):
     """In f32 the first is a tie of bf16, which goes down to even, and the second one of f8e8m0fnu, which goes up."""
