@@ -33,7 +33,7 @@ def check_runnable(module: Module) -> None:
 def check_stated(node: Node, body_name: str) -> None:
     if node.shape.is_unbounded:
         cause = f"{node.shape} has a dimension of unknown size"
-    elif node.opcode == "constant" and node.attrs["value"] is None:
+    elif node.is_elided:
         cause = ELIDED_CONSTANT
     else:
         return
@@ -90,9 +90,7 @@ def evaluation_bytes(module: Module) -> int:
 
 
 def logical_bytes(shape: Shape) -> int:
-    if shape.is_tuple:
-        return sum(map(logical_bytes, shape.elements))
-    return shape.size * shape.element_type.byte_size
+    return sum(leaf.size * leaf.element_type.byte_size for leaf in shape.arrays)
 
 
 def _peak(body: Body, callee_peaks: Mapping[str, int]) -> int:

@@ -15,8 +15,7 @@ from xlabench.interop.conversion import require_jax
 from xlabench.interop.export import portable_text, ports
 from xlabench.interop.pass_log import last_begun, passes_in
 from xlabench.interop.protos import module_proto_in
-from xlabench.interop.server.compiler import Compiled, CompileRequest, Flag
-from xlabench.interop.server.text import Partitioned
+from xlabench.interop.server.messages import Compiled, CompileRequest, Flag, Partitioned
 from xlabench.interop.worker import TIMEOUT_SECONDS, WORKER, Folder, Reply, XlaError, XlaWorker
 from xlabench.ir import Module
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from xlabench.core import ElementType, Error, Layout, Shape
 from xlabench.core.shape import ShapeIndex
-from xlabench.interop.server.compiler import Port
+from xlabench.interop.server.messages import Port
 from xlabench.ir import Editor, Metadata, Module, ModuleEditor, Node, Sharding
 from xlabench.ops import Trait
 
@@ -18,12 +18,12 @@ _HOST_MEMORY_SPACE = 5
 
 def check_has_values(module: Module) -> None:
     """That XLA can compute its true values, before a run. For a compile alone, wrong ones will do."""
-    if name := left_out_constant(module):
-        raise Error(f"%{name} has no value, since its text left it out; dump with --xla_dump_large_constants=true")
-    for body in module.bodies.values():
-        for node in body.nodes:
-            if node.opcode == "bitcast" and not _is_dense_bitcast(source := body[node.operands[0]].shape, node.shape):
-                raise Error(f"%{node.name} reads {source} as {node.shape}, but XLA gets no tiles, padding or packing")
+    for each in module.instructions:
+        if each.node.is_elided:
+            advice = "dump with --xla_dump_large_constants=true"
+            raise Error(f"%{each.name} has no value, since its text left it out; {advice}")
+        if each.opcode == "bitcast" and not _is_dense_bitcast(source := each.operands[0].shape, each.shape):
+            raise Error(f"%{each.name} reads {source} as {each.shape}, but XLA gets no tiles, padding or packing")
 
 
 def _is_dense_bitcast(source: Shape, target: Shape) -> bool:
@@ -35,10 +35,6 @@ def _is_dense_bitcast(source: Shape, target: Shape) -> bool:
         return True
     before, after = (each.offset_map.table().transpose(each.minor_to_major[::-1]).ravel() for each in (source, target))
     return np.array_equal(before, after)
-
-
-def left_out_constant(module: Module) -> str | None:
-    return next((n.name for n in module.nodes if n.opcode == "constant" and n.attrs["value"] is None), None)
 
 
 def portable_text(module: Module) -> str:

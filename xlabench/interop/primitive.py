@@ -5,20 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
+from jax._src.interpreters import mlir
+from jax.extend.core import Primitive
+from jax.interpreters import batching
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import func
+
 from xlabench.core import Error, Shape
-from xlabench.interop.server.compiler import load_jax_targets
+from xlabench.interop.server.devices import load_jax_targets
 
 
 def as_jax_function(
     stablehlo: bytes, name: str, parameters: Sequence[tuple[str, Shape]], results: Sequence[Shape]
 ) -> Callable[..., Any]:
     """From flat arrays to a list of them. Each parameter comes with its name."""
-    import jax
-    from jax._src.interpreters import mlir
-    from jax.extend.core import Primitive
-    from jax.interpreters import batching
-    from jaxlib.mlir import ir
-    from jaxlib.mlir.dialects import func
 
     def lower(context: Any, *operands: Any) -> Any:
         module, outer = ir.Module.parse(stablehlo), context.module_context
@@ -45,16 +46,12 @@ def as_jax_function(
 
 
 def _dtype(shape: Shape) -> Any:
-    import jax
-
     if jax.dtypes.canonicalize_dtype(dtype := shape.element_type.dtype) != dtype:
         raise Error(f"JAX has no {shape.element_type} without jax.config.update('jax_enable_x64', True)")
     return dtype
 
 
 def _conformed(given: Any, name: str, shape: Shape) -> Any:
-    import jax
-
     if hasattr(given, "dtype") and jax.dtypes.issubdtype(given.dtype, jax.dtypes.prng_key):
         given = jax.random.key_data(given)
     array = jax.numpy.asarray(given, None if hasattr(given, "dtype") else _dtype(shape))

@@ -1,18 +1,22 @@
 """HLO text from a JAX function, and what JAX knows of the function besides."""
 
 import contextlib
-import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
+from jax.extend import source_info_util
+
 from xlabench.core import Error, Literal, Shape
 from xlabench.core.pytree import PyTree
-from xlabench.interop.conversion import require_jax
 from xlabench.interop.server.text import whole_text
 
 _JAX_FRAMES = 10
+
+# An instruction's source line should be the user's, even for a function that is all JAX's own.
+source_info_util.register_exclusion(f"{Path(__file__).parent.parent}{os.sep}")
 
 
 class Traced(NamedTuple):
@@ -26,9 +30,6 @@ class Traced(NamedTuple):
 
 
 def trace_to_hlo(fn: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], *, optimized: bool) -> Traced:
-    require_jax("from_jax")
-    import jax
-
     try:
         staged = fn if isinstance(fn, jax.stages.Lowered | jax.stages.Compiled) else _lower(fn, args, kwargs)
         compiled = staged.compile() if optimized and isinstance(staged, jax.stages.Lowered) else staged
@@ -50,8 +51,6 @@ def trace_to_hlo(fn: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], *, o
 
 
 def _lower(fn: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-    import jax
-
     def example(leaf: Any) -> Any:
         if isinstance(leaf, str) and leaf.endswith(("]", "}")):
             leaf = Shape.parse(leaf)
@@ -69,7 +68,6 @@ def _lower(fn: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
                 return jitted.trace(*args, **kwargs).lower(lowering_platforms=("cpu",))
 
     args, kwargs = jax.tree.map(example, (args, kwargs))
-    _hide_our_frames()
     donated = []
     if isinstance(fn, jax.stages.Wrapped):
         # Its own options are kept, unless it drops an unused argument and has no static one to prevent a second jit.
@@ -85,19 +83,9 @@ def _lower(fn: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
 @contextlib.contextmanager
 def _whole_stacks() -> Iterator[None]:
     """JAX keeps the ten innermost frames, which in a Flax model may all be Flax's. A limit of the user's stays."""
-    import jax
-
     limit = jax.config.jax_traceback_in_locations_limit
     jax.config.update("jax_traceback_in_locations_limit", -1 if limit == _JAX_FRAMES else limit)
     try:
         yield
     finally:
         jax.config.update("jax_traceback_in_locations_limit", limit)
-
-
-@functools.cache
-def _hide_our_frames() -> None:
-    """An instruction's source line should be the user's, even for a function that is all JAX's own."""
-    from jax.extend import source_info_util
-
-    source_info_util.register_exclusion(f"{Path(__file__).parent.parent}{os.sep}")

@@ -59,6 +59,11 @@ class Node(NamedTuple):
         return op is not None and op.has(trait)
 
     @property
+    def is_elided(self) -> bool:
+        """Whether it is a constant whose text left its value out, as `constant({...})`."""
+        return self.attrs.get("value", ()) is None
+
+    @property
     def callees(self) -> tuple[str, ...]:
         """The computations that it names, in known attributes first."""
         op = find_op(self.opcode)

@@ -173,7 +173,7 @@ class Module(Displayable):
 
     def has_side_effect(self, node: Node) -> bool:
         """Whether an instruction, or anything that it calls, does more than give a value."""
-        return _is_effect(node) or any(name in self._effectful for name in node.callees)
+        return _is_effect(node) or bool(self._effectful and self._effectful.intersection(node.callees))
 
     def with_bodies(self, bodies: Mapping[str, Body]) -> Module:
         return replace(self, bodies=bodies)
@@ -332,11 +332,15 @@ class Instruction(Displayable):
         return self.metadata.phase
 
     @property
+    def is_argument(self) -> bool:
+        """Whether it is a parameter of the entry."""
+        return self.opcode == "parameter" and self.body.name == self.module.entry_name
+
+    @property
     def argument(self) -> str:
         """Of a parameter of the entry, its path in the function's arguments, such as `params['w']`, if known."""
-        is_argument = self.opcode == "parameter" and self.body.name == self.module.entry_name
         op_name = self.node.metadata.op_name
-        return op_name if is_argument and "/" not in op_name.partition("[")[0] else ""
+        return op_name if self.is_argument and "/" not in op_name.partition("[")[0] else ""
 
     @property
     def label(self) -> str:

@@ -44,14 +44,14 @@ def with_layouts(self: Module, layouts: Mapping[Any, Any]) -> Module:
         except Error as error:
             raise ShapeError(f"cannot pin {target.name if target else 'the result'}: {error}") from None
         pins[target] |= found
-        if target and target.body is entry and target.opcode != "parameter":
+        if target and target.body is entry and not target.is_argument:
             pins[None] |= {place + at: each for place in returned[target.name] for at, each in found.items()}
     edit, result = ModuleEditor(self, "with_layouts"), _relaid(signature.result, pins.pop(None, {}))
     parameters = list(signature.parameters)
     for target, found in pins.items():
         assert target is not None
         _pin(edit.edit(target.body.name), target.name, shape := _relaid(_shape(target), found))
-        if _is_argument(target):
+        if target.is_argument:
             parameters[target.node.attrs["number"]] = shape
     module, signature = edit.finish(), ProgramShape(tuple(parameters), result)
     return module if signature == module.signature else replace(module, stated_signature=signature)
@@ -81,13 +81,9 @@ def _find(module: Module, key: Any) -> tuple[Instruction | None, ShapeIndex]:
     return None if found.opcode == "tuple" and found == module.entry.root else found, path
 
 
-def _is_argument(instruction: Instruction) -> bool:
-    return instruction.opcode == "parameter" and instruction.body is instruction.module.entry_body
-
-
 def _shape(target: Instruction) -> Shape:
     """An argument's is the one that the caller sees."""
-    return target.module.signature.parameters[target.node.attrs["number"]] if _is_argument(target) else target.shape
+    return target.module.signature.parameters[target.node.attrs["number"]] if target.is_argument else target.shape
 
 
 def _layouts_at(whole: Shape, path: ShapeIndex, layout: Any) -> Layouts:
@@ -130,5 +126,5 @@ def _pin(editor: Editor, name: str, shape: Shape) -> None:
     if editor[name].pinned and editor[name].shape == shape:
         return
     node = editor.set_shape(name, shape, note=f"pinned to {shape.layout or shape}", pinned=True)
-    if node.opcode == "constant" and node.attrs["value"] is not None and shape.layout:
-        editor.update(name, attrs={"value": node.attrs["value"].with_layout(shape.layout)})
+    if (literal := node.attrs.get("value")) is not None and shape.layout:
+        editor.update(name, attrs={"value": literal.with_layout(shape.layout)})

@@ -8,8 +8,7 @@ from dataclasses import replace
 
 from xlabench.interop.compilation import PARTITIONER, PROPAGATORS, module_after, program_of
 from xlabench.interop.conversion import require_jax, why_no_jax
-from xlabench.interop.export import left_out_constant
-from xlabench.interop.server.text import Partitioned
+from xlabench.interop.server.messages import Partitioned
 from xlabench.ir import Body, Module, Node, Sharding
 from xlabench.ir.mesh import Mesh
 from xlabench.spmd.stating import check_shardings, inline_meshes, with_shardings
@@ -83,7 +82,7 @@ def as_part_of(original: Module, form: Module) -> Module:
     if original.meshes and not form.meshes and partition_count(original) > 1:
         extras["frontend_attributes"] = f"{{{Mesh.declaration(original.meshes)}}}"
     form = replace(form, function=original.function, extras=tuple(extras.items()))
-    return _without_made_up_values(form) if left_out_constant(original) else form
+    return _without_made_up_values(form) if any(node.is_elided for node in original.nodes) else form
 
 
 def _without_made_up_values(module: Module) -> Module:

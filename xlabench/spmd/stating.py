@@ -126,15 +126,14 @@ def _mesh(given: Any, old: Mesh | None) -> Mesh:
 
 def _state(editor: Editor, instruction: Instruction, given: Any, mesh: Mesh, name: str) -> None:
     node = editor[instruction.name]
-    is_port = node.opcode == "parameter" and editor.name == editor.owner.module.entry_name
-    if not is_port and node.attrs.get("custom_call_target") not in _CONSTRAINTS:
+    if not instruction.is_argument and node.attrs.get("custom_call_target") not in _CONSTRAINTS:
         if given is None:
             return
         attrs = {"custom_call_target": "Sharding"}
         constraint = editor.add("custom-call", [node], attrs, parents=[node], shape=node.shape)
         editor.replace_uses(node, constraint)
         node = editor[constraint.name]
-    if given is None and not is_port:
+    if given is None and not instruction.is_argument:
         editor.replace(node, editor[node.operands[0]])
     else:
         _annotate(editor, node, None if given is None else spec_from(given, node.shape), mesh, name)
@@ -188,11 +187,11 @@ def _header(module: Module, meshes: Mapping[str, Mesh], count: int) -> Extras:
 
 
 def check_shardings(module: Module, count: int) -> None:
-    entry = module.entry_body
+    root = module.entry.root
     for each in (each for each in module.instructions if each.node.sharding or each.node.extras):
         with _naming(each):
             if sharding := each.sharding:
-                sharding.check(evenly=each.body is entry and (each.opcode == "parameter" or each.name == entry.root))
+                sharding.check(evenly=each.is_argument or each == root)
                 _check_devices(sharding, count)
 
 

@@ -4,15 +4,17 @@ import functools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from xlabench import interop
 from xlabench.core import Shape, Value
-from xlabench.interop.tracing import Traced
+from xlabench.interop.conversion import require_jax
 from xlabench.ir import Instruction, Module, ModuleEditor
 from xlabench.ir.function import PythonFunction
 from xlabench.ir.header import with_donors
 from xlabench.text.parser import Parser
+
+if TYPE_CHECKING:
+    from xlabench.interop.tracing import Traced
 
 _CALLBACK_TARGETS = [
     f"xla_ffi_{kind}python_{device}_callback" for kind in ("", "partitioned_") for device in ("cpu", "gpu")
@@ -38,12 +40,15 @@ def from_jax(fn: Any, *args: Any, optimized: bool = False, **kwargs: Any) -> Mod
         >>> xb.evaluate(module, {"w": [1, 2]}).tree
         {'y': array([2., 4.], dtype=float32)}
     """
-    traced = interop.trace_to_hlo(fn, args, kwargs, optimized=optimized)
+    require_jax("from_jax")
+    from xlabench.interop.tracing import trace_to_hlo
+
+    traced = trace_to_hlo(fn, args, kwargs, optimized=optimized)
     module = _without_tokens(Parser(traced.text, "<jax>", check=True).module())
     return replace(module, function=_function(module, traced))
 
 
-def _function(module: Module, traced: Traced) -> PythonFunction | None:
+def _function(module: Module, traced: "Traced") -> PythonFunction | None:
     """None where JAX adds parameters or results of its own, as it does for a mutable reference."""
     parameters, results = module.entry.parameters, len(module.signature.result.arrays)
     if (len(parameters), results) != (len(traced.kept), len(traced.result.paths)):

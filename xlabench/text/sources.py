@@ -10,8 +10,9 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from xlabench import interop
 from xlabench.core import Error
+from xlabench.interop.conversion import BYTECODE_MAGIC, proto_to_hlo, stablehlo_to_hlo
+from xlabench.interop.protos import module_proto_in
 from xlabench.text import logs
 
 _MAX_BYTES = 2**31
@@ -29,10 +30,10 @@ _TEXT_PROTO = re.compile(r'\s*+(?:hlo_module \{|hlo \{|name: ")')
 def from_bytes(data: bytes, name: str) -> str:
     """HLO text from a file's contents."""
     data = _unpacked(data, name)
-    if data.startswith(interop.BYTECODE_MAGIC):
-        return interop.stablehlo_to_hlo(data, name)
-    if proto := interop.module_proto_in(data):
-        return interop.proto_to_hlo(proto, name)
+    if data.startswith(BYTECODE_MAGIC):
+        return stablehlo_to_hlo(data, name)
+    if proto := module_proto_in(data):
+        return proto_to_hlo(proto, name)
     # A byte that is no UTF-8 can only be in a comment or a string, where XLA reads this escape as that byte.
     text = data.decode(json.detect_encoding(data), "backslashreplace")
     head = text[:4096].rstrip("\0")
@@ -57,7 +58,7 @@ def from_text(text: str, name: str) -> str:
     if _TEXT_PROTO.match(text):
         raise Error(f"{name} is a protobuf in text form; dump with --xla_dump_hlo_as_text or --xla_dump_hlo_as_proto")
     if _MLIR.match(text):
-        return interop.stablehlo_to_hlo(text.encode(), name)
+        return stablehlo_to_hlo(text.encode(), name)
     return logs.program_in(text, name)
 
 

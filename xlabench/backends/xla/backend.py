@@ -27,7 +27,7 @@ from xlabench.evaluator import run_options
 from xlabench.interop.compilation import program_of
 from xlabench.interop.conversion import why_no_jax
 from xlabench.interop.server import devices
-from xlabench.interop.server.compiler import Flag
+from xlabench.interop.server.messages import Flag
 from xlabench.interop.worker import TIMEOUT_SECONDS, WORKER
 from xlabench.ir import Module
 from xlabench.ops import RunOptions

@@ -13,7 +13,7 @@ from xlabench.backends.memory_report import Memory
 from xlabench.backends.xla.folder import DumpFolder, stages_of
 from xlabench.backends.xla.steps import lineage
 from xlabench.interop.compilation import XlaCompilation, key_of
-from xlabench.interop.server.compiler import CompileRequest
+from xlabench.interop.server.messages import CompileRequest
 from xlabench.interop.worker import Folder
 from xlabench.ir import Instruction, Module
 from xlabench.passes.stages import Stage

@@ -24,7 +24,7 @@ from xlabench.core import Array, Error, Literal, Shape, Value
 from xlabench.core.nesting import leaves, nest
 from xlabench.evaluator import Run, execute
 from xlabench.interop.export import check_has_values
-from xlabench.interop.server.compiler import Port
+from xlabench.interop.server.messages import Port
 from xlabench.ir import Body, Instruction, Module, Node
 from xlabench.ops import RunOptions
 from xlabench.ops.numeric import zeros

@@ -11,7 +11,6 @@ from xlabench.core.nesting import leaves, nest
 from xlabench.evaluator import flat_arguments
 from xlabench.interop.conversion import require_jax
 from xlabench.interop.export import check_has_values, portable_text
-from xlabench.interop.primitive import as_jax_function
 from xlabench.interop.worker import WORKER, XlaError
 from xlabench.ir import Module, verify
 from xlabench.ir.module import check_module
@@ -36,6 +35,8 @@ def to_jax(module: Module) -> Callable[..., Any]:
     check_module(module)
     verify(module)
     require_jax("to_jax")
+    from xlabench.interop.primitive import as_jax_function
+
     _check_pure(module)
     check_has_values(module)
     text = portable_text(replace(without_shardings(module), extras=()))

@@ -2,49 +2,22 @@
 
 import functools
 import os
-from typing import Any, Literal, TypedDict
+from typing import Any
+
+import numpy as np
+from jaxlib import _jax, _xla
+from jaxlib.mlir import ir
+from jaxlib.mlir._mlir_libs import _jax_mlir_ext
+from jaxlib.mlir.dialects import chlo, mhlo, sdy, stablehlo
 
 from . import devices
-from .text import Partitioned, with_shardings
-
-Flag = bool | int | float | str
+from .channel import ask_parent
+from .messages import Compiled, CompileRequest, Port
+from .text import to_stablehlo, with_shardings
 
 _EXECUTABLES_KEPT = 8
 _AFTER_SCHEDULING = 1
 _BUILD_OPTIONS = ("optimization_level", "memory_fitting_level")
-
-
-class Port(TypedDict, total=False):
-    """An array among the parameters or the results."""
-
-    layout: tuple[int, ...]
-    """Minor to major, where it is not row-major."""
-    memory_kind: str
-    is_donor: bool
-    aliases: int
-    """The result that takes its place."""
-    is_sharded: bool
-    """If not, XLA chooses its sharding."""
-
-
-class CompileRequest(TypedDict):
-    """All that decides what XLA makes."""
-
-    text: str
-    parameters: list[Port]
-    results: list[Port]
-    platform: Literal["cpu", "cuda"]
-    target_config: str | None
-    """A GPU's description. None stands for this machine's own devices."""
-    replicas: int
-    partitions: int
-    flags: dict[str, Flag]
-    callbacks: int
-    """How many functions of the host it calls."""
-
-
-class Compiled(Partitioned):
-    temp_bytes: int
 
 
 executables: dict[str, tuple[Any, list[Any]]] = {}
@@ -53,8 +26,6 @@ executables: dict[str, tuple[Any, list[Any]]] = {}
 
 def compile(program: CompileRequest, key: str | None) -> Compiled:
     """With a key, the executable is kept for `runtime`."""
-    from jaxlib import _jax
-
     chosen = _devices(program)
     client, options = chosen[0].client, _options(program, chosen)
     with _context():
@@ -74,7 +45,6 @@ def compile(program: CompileRequest, key: str | None) -> Compiled:
 
 def run_passes(program: CompileRequest) -> None:
     """For what they dump. It ends by raising, before any code is generated."""
-    from jaxlib import _xla
 
     def stop(*module: object) -> None:
         raise StopIteration
@@ -88,9 +58,7 @@ def run_passes(program: CompileRequest) -> None:
 
 def print_flags() -> None:
     os.environ["XLA_FLAGS"] = "--help"
-    from jaxlib import _hlo
-
-    _hlo.hlo_module_from_text("ENTRY e { ROOT x = f32[] parameter(0) }").as_serialized_hlo_module_proto()
+    to_stablehlo("ENTRY e { ROOT x = f32[] parameter(0) }")
     devices.cpus(1)
 
 
@@ -98,25 +66,14 @@ def _devices(program: CompileRequest) -> list[Any]:
     count = program["replicas"] * program["partitions"]
     if program["platform"] == "cpu":
         if '_ffi"' in program["text"]:
-            load_jax_targets()
+            devices.load_jax_targets()
         return devices.cpus(count)
     if program["target_config"]:
         return devices.described_gpus(program["target_config"], count)
     return devices.real_gpus()[:count]
 
 
-@functools.cache
-def load_jax_targets() -> None:
-    """JAX registers its custom calls as it starts, and finds LAPACK only as it lowers a factorization."""
-    import jax
-    from jaxlib.cpu import _lapack
-
-    jax.devices("cpu")
-    _lapack.initialize()
-
-
 def _host_callbacks(count: int) -> list[Any]:
-    from .channel import ask_parent
 
     def call(index: int, *operands: Any) -> Any:
         return ask_parent(index, *[None if each is None else each.copy() for each in operands])
@@ -125,8 +82,6 @@ def _host_callbacks(count: int) -> list[Any]:
 
 
 def _options(program: CompileRequest, chosen: list[Any]) -> Any:
-    import numpy as np
-    from jaxlib import _jax
 
     options, flags = _jax.CompileOptions(), dict(program["flags"])
     options.num_replicas, options.num_partitions = program["replicas"], program["partitions"]
@@ -151,9 +106,6 @@ def _are_open(ports: list[Port]) -> list[bool]:
 
 
 def _context() -> Any:
-    from jaxlib.mlir import ir
-    from jaxlib.mlir._mlir_libs import _jax_mlir_ext
-    from jaxlib.mlir.dialects import chlo, mhlo, sdy, stablehlo
 
     registry, context = ir.DialectRegistry(), ir.Context()
     _jax_mlir_ext.register_dialects(registry)
@@ -167,11 +119,8 @@ def _context() -> Any:
 
 
 def _stablehlo(program: CompileRequest) -> Any:
-    from jaxlib import _hlo, _jax
-    from jaxlib.mlir import ir
 
-    proto = _hlo.hlo_module_from_text(program["text"]).as_serialized_hlo_module_proto()
-    module = ir.Module.parse(_jax.mlir.hlo_to_stablehlo(proto))
+    module = ir.Module.parse(to_stablehlo(program["text"]))
     for name in [each for each in module.operation.attributes if "xla_entry_computation" in each]:
         del module.operation.attributes[name]
     main = ir.SymbolTable(module.operation)["main"].attributes
@@ -183,8 +132,6 @@ def _stablehlo(program: CompileRequest) -> Any:
 
 def _attributes(port: Port) -> dict[str, Any]:
     """As JAX states them."""
-    from jaxlib.mlir import ir
-
     attributes = {}
     if "layout" in port:
         attributes["mhlo.layout_mode"] = ir.StringAttr.get("{" + ",".join(map(str, port["layout"])) + "}")

@@ -72,3 +72,13 @@ def described_gpus(target_config: str, count: int) -> list[Any]:
         _jax.initialize_pjrt_plugin("cuda")
     options = {"target_config": target_config, "topology": f"1x1x{count}"}
     return list(_jax.get_default_c_api_topology("cuda", "described", options)._make_compile_only_devices())
+
+
+@functools.cache
+def load_jax_targets() -> None:
+    """JAX registers its custom calls as it starts, and finds LAPACK only as it lowers a factorization."""
+    import jax
+    from jaxlib.cpu import _lapack
+
+    jax.devices("cpu")
+    _lapack.initialize()

@@ -3,12 +3,17 @@
 Arguments and results have, for each port, a list with each device's array.
 """
 
-import functools
 import time
 from typing import Any
 
+import jax
+import numpy as np
+from jaxlib import _profiler
+
 from .compiler import executables
 from .traces import KernelEvent, events_of
+
+jax.config.update("jax_enable_x64", True)
 
 Arrays = list[list[Any]]
 
@@ -17,8 +22,6 @@ _held: dict[str, tuple[Arrays, list[Any]]] = {}
 
 
 def run(key: str, arguments: Arrays) -> Arrays:
-    import numpy as np
-
     return [[np.asarray(each) for each in result] for result in _call(key, _placed(key, arguments))]
 
 
@@ -49,8 +52,6 @@ def _has_time(runs: int, spent: float, seconds: float) -> bool:
 
 def trace_calls(key: str, name: str, seconds: float) -> list[KernelEvent] | None:
     """The kernels of some calls, as XLA's profiler sees them."""
-    from jaxlib import _profiler
-
     options = _profiler.ProfileOptions()
     options.python_tracer_level, options.enable_hlo_proto = 0, False
     session = _profiler.ProfilerSession(options)
@@ -61,16 +62,8 @@ def trace_calls(key: str, name: str, seconds: float) -> list[KernelEvent] | None
     return events_of(trace) if samples else None
 
 
-@functools.cache
-def _jax() -> Any:
-    import jax
-
-    jax.config.update("jax_enable_x64", True)
-    return jax
-
-
 def _placed(key: str, arguments: Arrays) -> list[Any]:
-    jax, chosen = _jax(), executables[key][1]
+    chosen = executables[key][1]
     # JAX is told that the devices hold the same, since only XLA looks at the arrays.
     everywhere = jax.sharding.NamedSharding(jax.sharding.Mesh(chosen, "device"), jax.sharding.PartitionSpec())
     placed = []
