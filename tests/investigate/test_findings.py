@@ -86,3 +86,15 @@ def test_repeated_layers_share_a_row_of_the_communication():
 def test_an_option_of_the_wrong_kind_is_named(call, message):
     with pytest.raises(xb.Error, match=message):
         call(softplus_of_large)
+
+
+def test_seeded_arguments_suit_a_step_of_adam():
+    jax = pytest.importorskip("jax")
+
+    def step(w, m, v, g):
+        m, v = 0.9 * m + 0.1 * g, 0.99 * v + 0.01 * g * g
+        return jax.jit(lambda w, m, v: w - 1e-3 * m / (jax.numpy.sqrt(v / 0.01) + 1e-8))(w, m, v)
+
+    module = xb.from_jax(step, *["f32[64]"] * 4)
+    assert xb.first_nan(module) is None
+    assert [bool((each < 0).any()) for each in xb.precision(module).run.arguments] == [True, True, False, True]

@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from xlabench.core import EvaluationError, Literal, Shape, Value
 from xlabench.core.pytree import PyTree
 from xlabench.evaluator import shards
 from xlabench.evaluator.arguments import bind_arguments
-from xlabench.evaluator.inputs import random_values
+from xlabench.evaluator.inputs import random_values, variances
 from xlabench.evaluator.preflight import check_runnable
 from xlabench.ir import Module
 from xlabench.ir.module import check_module
@@ -46,6 +48,8 @@ class Run:
         shapes = _argument_shapes(module, options)
         values = random_values(shapes * count, options.seed, module.name)
         each = [values[number :: len(shapes)] for number in range(len(shapes))]
+        for number in variances(module):  # A negative one would fill the result with NaNs.
+            each[number] = [np.abs(array, out=array) for array in each[number]]
         return Run(module, tuple(values if count == 1 else each), options)
 
     def on(self, module: Module) -> Run:
