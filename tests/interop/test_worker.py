@@ -83,3 +83,8 @@ def test_the_cuda_plugin_is_hidden_from_a_jax_that_cannot_use_it(tmp_path):
     assert subprocess.check_output(command) == b""
     (tmp_path / "jax_cuda12_plugin").mkdir()
     assert subprocess.check_output(command).strip() == b"initialized"
+
+
+def test_a_misspelt_flag_is_looked_up_among_all_that_xla_has():
+    with pytest.raises(xb.Error, match="did you mean 'xla_gpu_enable_triton_gemm'"):
+        XlaCompilation(program_of(DOUBLE, flags={"xla_gpu_enable_triton_gem": True}))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import pickle
 import re
@@ -14,9 +13,9 @@ from xlabench.core import did_you_mean
 from xlabench.interop.conversion import require_jax
 from xlabench.interop.export import portable_text, ports
 from xlabench.interop.pass_log import last_begun, passes_in
-from xlabench.interop.protos import module_proto_in
+from xlabench.interop.protos import flag_names, module_proto_in
 from xlabench.interop.server.messages import Compiled, CompileRequest, Flag, Partitioned
-from xlabench.interop.worker import TIMEOUT_SECONDS, WORKER, Folder, Reply, XlaError, XlaWorker
+from xlabench.interop.worker import TIMEOUT_SECONDS, WORKER, Folder, Reply, XlaError
 from xlabench.ir import Module
 
 DISABLED = "xla_disable_hlo_passes"
@@ -62,20 +61,6 @@ def key_of(program: CompileRequest) -> str:
     return hashlib.sha256(pickle.dumps(sorted(program.items()))).hexdigest()
 
 
-@functools.cache
-def known_flags() -> dict[str, str]:
-    """XLA's flags, each with its help. It lists them only as it exits, so that takes a process of its own."""
-    require_jax("XLA")
-    worker = XlaWorker()
-    try:
-        log = worker.call("compiler.print_flags").log
-    except XlaError as error:
-        log = error.log
-    finally:
-        worker.stop()
-    return dict(re.findall(r"^\s*--(xla_\w+)=.*?\t\w+\t(.*)$", log, re.MULTILINE))
-
-
 def _with_flags(program: CompileRequest, flags: Mapping[str, Flag]) -> CompileRequest:
     return {**program, "flags": {**program["flags"], **flags}}
 
@@ -86,7 +71,7 @@ def _compile(program: CompileRequest, key: str | None, flags: Mapping[str, Flag]
         return WORKER.call("compiler.compile", _with_flags(program, flags), key, timeout=timeout)
     except XlaError as error:
         if unknown := re.search(r"No such compile option: '(.*)'", str(error)):
-            raise XlaError(f"XLA has no flag {unknown[1]!r}{did_you_mean(unknown[1], known_flags())}") from None
+            raise XlaError(f"XLA has no flag {unknown[1]!r}{did_you_mean(unknown[1], flag_names())}") from None
         where = f" in the pass {name}" if (name := last_begun(error.log)) else ""
         raise XlaError(f"XLA cannot compile this module{where}: {str(error)[:2000]}", error.log) from None
 

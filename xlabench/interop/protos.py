@@ -1,4 +1,8 @@
-"""Finding an HloModuleProto in bytes, from protobuf's wire format alone."""
+"""Finding an HloModuleProto in bytes, and XLA's flags in jaxlib, from protobuf's wire format alone."""
+
+import importlib.metadata
+import mmap
+import re
 
 _VARINT, _LENGTH_DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
@@ -15,6 +19,16 @@ def module_proto_in(data: bytes) -> bytes | None:
             return data
         data = fields[1]
     return None
+
+
+def flag_names() -> list[str]:
+    """The fields of `DebugOptions`, from its descriptor in XLA's library. XLA's own `--help` is cut short."""
+    library = max(importlib.metadata.files("jaxlib") or (), key=lambda file: file.size or 0, default=None)
+    if library is None:
+        return []
+    with open(library.locate(), "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
+        descriptor = image[(start := image.find(b"\n\x0cDebugOptions\x12")) : start + (1 << 17)]
+    return [name.decode() for name in re.findall(rb"\n.(xla_\w+)\x18", descriptor, re.DOTALL)]
 
 
 def _fields(data: bytes) -> dict[int, bytes]:

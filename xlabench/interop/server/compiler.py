@@ -1,7 +1,6 @@
 """Compiling HLO text. jaxlib takes it only as StableHLO, so what that drops is stated again."""
 
 import functools
-import os
 from typing import Any
 
 import numpy as np
@@ -54,12 +53,6 @@ def run_passes(program: CompileRequest) -> None:
         compile(program, None)
     finally:
         _xla.clear_xla_transform("stop", _AFTER_SCHEDULING)
-
-
-def print_flags() -> None:
-    os.environ["XLA_FLAGS"] = "--help"
-    to_stablehlo("ENTRY e { ROOT x = f32[] parameter(0) }")
-    devices.cpus(1)
 
 
 def _devices(program: CompileRequest) -> list[Any]:
