@@ -98,3 +98,11 @@ def test_seeded_arguments_suit_a_step_of_adam():
     module = xb.from_jax(step, *["f32[64]"] * 4)
     assert xb.first_nan(module) is None
     assert [bool((each < 0).any()) for each in xb.precision(module).run.arguments] == [True, True, False, True]
+
+
+def test_the_array_that_is_furthest_off_is_named_with_its_size():
+    pytest.importorskip("jax")
+    module, x = xb.from_jax(lambda x: {"loss": x.sum(), "noise": x + 1 - 1}, "f32[2]"), np.float32([4e-8, 1e-7])
+    assert "result['noise'], whose largest magnitude is 1e-7, is off by 100%" in repr(xb.precision(module, x))
+    named = "result['noise'], whose largest magnitude is"
+    assert named in xb.compare_backends(module, x, backends=("evaluator", "xla-cpu"), seconds=0).verdict

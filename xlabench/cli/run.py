@@ -9,7 +9,8 @@ from xlabench.backends.registry import DEFAULT
 from xlabench.backends.units import error_text
 from xlabench.cli import arrays, common
 from xlabench.core import Array
-from xlabench.investigate.finding import seeded_run, tolerance_for, worst_element, worst_error
+from xlabench.investigate.finding import seeded_run
+from xlabench.investigate.tolerance import tolerance_for, worst_element, worst_error
 
 _MISMATCH = 1
 

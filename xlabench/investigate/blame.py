@@ -13,15 +13,8 @@ from xlabench.backends import CompileOptions, backend_for, trace
 from xlabench.backends.units import error_text
 from xlabench.core import Error, Literal
 from xlabench.evaluator import Run, execute
-from xlabench.investigate.finding import (
-    Finding,
-    WorkbenchCall,
-    difference_text,
-    name_and_line,
-    seeded_run,
-    tolerance_for,
-    worst_error,
-)
+from xlabench.investigate.finding import Finding, WorkbenchCall, name_and_line, seeded_run
+from xlabench.investigate.tolerance import difference_text, tolerance_for, worst_error
 from xlabench.ir import Instruction, Module
 from xlabench.ops import Trait
 from xlabench.ops.options import RunKeywords
@@ -107,9 +100,11 @@ class Blame(Finding):
     def effect(self) -> str:
         if self.actual is None:
             return f"leaves a module that does not run: {self.problem}"
+        where = difference_text(self.run.module, self.actual, self.expected)
         if math.isinf(self.error):
-            return f"changes a value outright: {difference_text(self.actual, self.expected)}"
-        return f"moves the result by {error_text(self.error)}, beyond the tolerance of {error_text(self.tolerance)}"
+            return f"changes a value outright: {where}"
+        moved = f"moves the result by {error_text(self.error)}, beyond the tolerance of {error_text(self.tolerance)}"
+        return f"{moved}: {where}" if self.expected.shape.is_tuple else moved
 
     def workbench(self) -> WorkbenchCall:
         return WorkbenchCall.of(self.run.on(self.before), stages={self.step: self.after}, diff="stage")

@@ -16,7 +16,8 @@ from xlabench.evaluator import Run, execute
 from xlabench.evaluator.preflight import MemoryGuard
 from xlabench.investigate.arithmetic import fewest, with_liberties
 from xlabench.investigate.blame import blame_stage
-from xlabench.investigate.finding import name_and_line, worst_error
+from xlabench.investigate.finding import name_and_line
+from xlabench.investigate.tolerance import worst_error
 from xlabench.ir import Instruction
 from xlabench.ops import Trait
 

@@ -22,15 +22,8 @@ from xlabench.core import Error, Literal
 from xlabench.evaluator import Run
 from xlabench.investigate.clock import timed
 from xlabench.investigate.divergence import Divergence, divergence
-from xlabench.investigate.finding import (
-    Finding,
-    WorkbenchCall,
-    difference_text,
-    line_of,
-    seeded_run,
-    tolerance_for,
-    worst_error,
-)
+from xlabench.investigate.finding import Finding, WorkbenchCall, line_of, seeded_run
+from xlabench.investigate.tolerance import difference_text, tolerance_for, worst_error
 from xlabench.ir import Instruction, Module, Source
 from xlabench.ops import Trait
 
@@ -129,7 +122,9 @@ class BackendComparison(Finding):
         verb, side = ("agrees with", "within") if self.agrees else ("differs from", "beyond")
         error = f"an error of {error_text(self.error)}, {side} {error_text(self.tolerance)}"
         if math.isinf(self.error):
-            error = difference_text(first.result, second.result)
+            error = difference_text(self.module, first.result, second.result)
+        elif not self.agrees and second.result.shape.is_tuple:
+            error = f"{difference_text(self.module, first.result, second.result)}, beyond {error_text(self.tolerance)}"
         return f"{name} on {first.backend} {verb} {second.backend}: {error}"
 
     def kernels_by_line(self) -> dict[Source | None, tuple[list[Instruction], list[Instruction]]]:

@@ -20,8 +20,9 @@ from xlabench.core import ElementType, Error, Literal
 from xlabench.core.errors import failure_text
 from xlabench.evaluator import Run, execute, run_options
 from xlabench.investigate.clock import machine_lock, timed
-from xlabench.investigate.finding import Finding, WorkbenchCall, relative_error, seeded_run
+from xlabench.investigate.finding import Finding, WorkbenchCall, seeded_run
 from xlabench.investigate.progress import Progress, progress_bar
+from xlabench.investigate.tolerance import relative_error
 from xlabench.investigate.traffic import communication
 from xlabench.ir import Instruction, Module
 from xlabench.passes import LowerPrecision

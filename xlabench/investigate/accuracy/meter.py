@@ -16,7 +16,7 @@ from xlabench.core import ElementType, Literal, Shape, Value
 from xlabench.core.nesting import leaves
 from xlabench.evaluator import Interpreter, Run
 from xlabench.investigate.accuracy.sampling import SampledInstruction, sample
-from xlabench.investigate.finding import relative_error
+from xlabench.investigate.tolerance import relative_error
 from xlabench.ir import Instruction, Module
 from xlabench.ops import Trait
 from xlabench.ops.numeric import compact, rounded, widen

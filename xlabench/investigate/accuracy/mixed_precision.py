@@ -19,8 +19,9 @@ from xlabench.backends.units import error_text, text_table
 from xlabench.core import ElementType, plural
 from xlabench.evaluator import Run
 from xlabench.investigate.accuracy.trials import Trials, with_root_sharding, work
-from xlabench.investigate.finding import Finding, LazyMapping, WorkbenchCall, checked_tolerance
+from xlabench.investigate.finding import Finding, LazyMapping, WorkbenchCall
 from xlabench.investigate.progress import Progress, progress_bar
+from xlabench.investigate.tolerance import checked_tolerance
 from xlabench.ir import Instruction, Module, Source
 from xlabench.passes import LowerPrecision
 

@@ -19,6 +19,7 @@ from xlabench.investigate.accuracy.mixed_precision import KeepF32, search
 from xlabench.investigate.accuracy.trials import Metric, Trials, strict_backend, with_root_sharding
 from xlabench.investigate.finding import Finding, WorkbenchCall, name_and_line, seeded_run
 from xlabench.investigate.surgery import flatten_call_graph
+from xlabench.investigate.tolerance import difference_text
 from xlabench.investigate.widening import widened
 from xlabench.ir import Instruction, Module, Source
 from xlabench.ops import Trait
@@ -113,6 +114,8 @@ class Precision(RolledUp[float], Finding):
             found.append(f"overflows leave no NaN in the result: {count}, first in {name_and_line(first.instruction)}")
         if count_in_f64 := _count(self.reference, finite=False):
             found.append(f"the result has {plural(count_in_f64, 'element')} NaN or infinite in f64 too, left out here")
+        if self.error and len(self.result.leaves()) > 1:
+            found.append(f"the worst array: {difference_text(self.given, self.result, self.reference)}")
         if self.devices:
             worst = max(self.instructions, key=lambda each: each.own).instruction
             found.append(f"the largest own error, of %{worst.name}, is on device {self.devices.get(worst.path, 0)}")

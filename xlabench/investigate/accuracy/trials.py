@@ -11,7 +11,7 @@ from xlabench.analysis.cost import cost
 from xlabench.backends import DEFAULT, NO_PASSES, REFERENCE, Backend, CompileOptions, find_backend
 from xlabench.core import Error, Literal
 from xlabench.evaluator import Run
-from xlabench.investigate.finding import relative_error
+from xlabench.investigate.tolerance import relative_error
 from xlabench.ir import Module
 
 Metric = Callable[[Any, Any], Any]
