@@ -240,3 +240,9 @@ def test_a_sum_of_4096_ones(steps, dtype, reducer):
     )
     for count in range(len(steps) + 1):
         assert float(np.asarray(xb.evaluate(xb.optimize(module, steps[:count]), np.ones(4096)))) == 4096
+
+
+@pytest.mark.parametrize("view", ["reverse(x), dimensions={0}", "copy(x)", "reshape(x)"])
+def test_lowering_does_not_round_in_a_view(view):
+    module = xb.parse(f"x = f32[4] parameter(0)  ROOT y = f32[4] {view}")
+    assert passes.LowerPrecision()(module) is module

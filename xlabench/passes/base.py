@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, TypeVar
@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from xlabench.core import Error, did_you_mean
-from xlabench.ir import Instruction, Module, ModuleEditor, verify
+from xlabench.ir import Editor, Instruction, Module, ModuleEditor, Node, verify
 from xlabench.ir.module import check_module
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class Pass:
     def __new__(cls, *options: Any, **named_options: Any) -> Self:
         if options and isinstance(options[0], Module):
             raise Error(f"{cls.__name__}(...) takes options; to run the pass, write {cls.__name__}()(module)")
-        if "__dataclass_fields__" in vars(cls):  # Any other subclass may have an __init__ of its own.
+        if cls.is_built_in() or "__dataclass_fields__" in vars(cls):  # Any other may have an __init__ of its own.
             _check_options(cls, options, named_options)
         return super().__new__(cls)
 
@@ -62,7 +62,7 @@ class Pass:
         if is_empty:  # cloudpickle makes an empty class first, which must not displace the real one.
             return
         # Running a notebook cell again replaces the user's earlier pass, but nothing replaces one of xlabench's.
-        for other in [other for other in REGISTRY.values() if spelling(other.name) == spelling(cls.name)]:
+        if other := look_up(cls.name, REGISTRY):
             if other.is_built_in() and not cls.is_built_in():
                 raise Error(f"xlabench has a pass named {other.name!r}; give yours another name")
             del REGISTRY[other.name]
@@ -124,9 +124,16 @@ def hyphenated(identifier: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", identifier.strip("_")).lower()
 
 
-def spelling(name: str) -> str:
-    """What all the spellings of a name share: XLA itself mixes hyphens and underscores."""
-    return re.sub(r"[-_]", "", name).lower()
+def look_up(name: str, known: Mapping[str, T]) -> T | None:
+    """By any spelling of a name: XLA itself mixes hyphens and underscores."""
+    wanted, *spellings = (re.sub(r"[-_]", "", each).lower() for each in (name, *known))
+    return dict(zip(spellings, known.values())).get(wanted)
+
+
+def instructions(edit: ModuleEditor, *opcodes: str, fused: bool = True) -> Iterator[tuple[Editor, Node]]:
+    """Each instruction with one of some opcodes, as it is when its turn comes, and its computation's editor."""
+    for editor in edit.editors(having=opcodes, fused=fused):
+        yield from ((editor, node) for node in editor if node.opcode in opcodes)
 
 
 def first_paragraph(doc: str | None) -> str:

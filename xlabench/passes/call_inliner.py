@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 from xlabench.ir import Body, Editor, ModuleEditor, Node, Origin
 from xlabench.ops import Trait
-from xlabench.passes.base import Pass
+from xlabench.passes.base import Pass, instructions
 from xlabench.passes.retyping import converted
 
 
@@ -17,14 +17,12 @@ class CallInliner(Pass):
     max_instructions: int = 1_000_000
 
     def run(self, edit: ModuleEditor) -> None:
-        for editor in edit.editors(having=("call",)):
-            for node in editor:
-                if node.opcode != "call" or editor.has_control_edges(node):
-                    continue
-                callee = edit.bodies[node.attrs["to_apply"]]
-                allowed = 'inlineable="false"' not in (node.extra("frontend_attributes") or "")
-                if allowed and len(editor.nodes) + len(callee.nodes) <= self.max_instructions:
-                    inline(editor, node, callee)
+        for editor, node in instructions(edit, "call"):
+            callee = edit.bodies[node.attrs["to_apply"]]
+            fits = len(editor.nodes) + len(callee.nodes) <= self.max_instructions
+            allowed = 'inlineable="false"' not in (node.extra("frontend_attributes") or "")
+            if fits and allowed and not editor.has_control_edges(node):
+                inline(editor, node, callee)
 
 
 def inline(editor: Editor, call: Node, callee: Body, arguments: Sequence[str] | None = None) -> None:

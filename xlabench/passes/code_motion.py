@@ -3,15 +3,13 @@ from dataclasses import dataclass
 from xlabench.ir import ModuleEditor
 from xlabench.ir.graph import post_order
 from xlabench.ops import Trait, opcodes_with
-from xlabench.passes.base import Pass
+from xlabench.passes.base import Pass, instructions
 from xlabench.passes.call_inliner import transplant
 from xlabench.passes.constant_folding import FOLDABLE
 from xlabench.passes.loops import WhileLoop, elements_taken
 from xlabench.passes.while_simplifier import drop_unused_state
 
-_FREE = frozenset(opcodes_with(Trait.FREE_WHEN_FUSED))
-"""Their results are not worth a place in the state."""
-_MOVABLE = _FREE.union(FOLDABLE)
+_MOVABLE = frozenset(FOLDABLE + opcodes_with(Trait.FREE_WHEN_FUSED))
 
 
 @dataclass(frozen=True)
@@ -24,11 +22,10 @@ class WhileLoopInvariantCodeMotion(Pass):
     max_growth: float = 2.0
 
     def run(self, edit: ModuleEditor) -> None:
-        for editor in edit.editors(having=("while",)):
-            for node in editor:
-                if (loop := WhileLoop.of(editor, node)) and (hoisted := self._worth_hoisting(loop)):
-                    _hoist(loop, hoisted)
-                    drop_unused_state(loop)
+        for editor, node in instructions(edit, "while"):
+            if (loop := WhileLoop.of(editor, node)) and (hoisted := self._worth_hoisting(loop)):
+                _hoist(loop, hoisted)
+                drop_unused_state(loop)
 
     def _worth_hoisting(self, loop: WhileLoop) -> list[str]:
         body, invariants = loop.body, loop.invariants()
@@ -40,9 +37,9 @@ class WhileLoopInvariantCodeMotion(Pass):
             if node.opcode in _MOVABLE and all(name in read for name in node.operands) and not inside.is_fixed(node):
                 size, total = node.shape.byte_size, sum(read[name] for name in dict.fromkeys(node.operands))
                 is_worthwhile = node.has(Trait.CONTRACTION | Trait.REDUCTION | Trait.SORTS) or (
-                    node.opcode not in _FREE and size <= self.max_growth * total
+                    not node.has(Trait.FREE_WHEN_FUSED) and size <= self.max_growth * total
                 )
-                read[node.name] = size if is_worthwhile or node.opcode == "constant" else min(total, size)
+                read[node.name] = size if is_worthwhile or node.has(Trait.GIVEN) else min(total, size)
                 if is_worthwhile:
                     worthwhile.add(node.name)
         varying = [node.name for node in body.nodes if node.name not in read and not inside.is_dead(node)]

@@ -1,32 +1,27 @@
-from dataclasses import dataclass
-
 from xlabench.core import Shape
 from xlabench.ir import Editor, ModuleEditor, Node
 from xlabench.ops.control import branches
-from xlabench.passes.base import Pass
+from xlabench.passes.base import Pass, instructions
 from xlabench.passes.call_inliner import inline
 from xlabench.passes.loops import takes_element
 from xlabench.passes.term import Terms
 
 
-@dataclass(frozen=True)
 class ConditionalSimplifier(Pass):
     """Replaces a conditional whose branch is known with that branch, and drops the results that nothing reads."""
 
     name = "simplify-conditional"
 
     def run(self, edit: ModuleEditor) -> None:
-        for editor in edit.editors(having=("conditional",)):
-            for node in editor:
-                if node.opcode != "conditional" or editor.has_control_edges(node):
-                    continue
-                branch = _known_branch(editor, node)
-                if branch is not None:
-                    edit.use_rule("known-branch")
-                    inline(editor, node, edit.commit(branches(node.attrs)[branch]), [node.operands[branch + 1]])
-                elif node.shape.is_tuple and editor.root != node.name and not node.pinned:
-                    edit.use_rule("drop-unused-results")
-                    _drop_unused_results(editor, node)
+        for editor, node in instructions(edit, "conditional"):
+            if editor.has_control_edges(node):
+                continue
+            if (branch := _known_branch(editor, node)) is not None:
+                edit.use_rule("known-branch")
+                inline(editor, node, edit.commit(branches(node.attrs)[branch]), [node.operands[branch + 1]])
+            elif node.shape.is_tuple and editor.root != node.name and not node.pinned:
+                edit.use_rule("drop-unused-results")
+                _drop_unused_results(editor, node)
 
 
 def _known_branch(editor: Editor, node: Node) -> int | None:

@@ -1,7 +1,6 @@
 """Which element types can stand in for which."""
 
 import functools
-import math
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,11 +19,6 @@ def narrow_float(spec: DTypeLike) -> ElementType:
     return element_type
 
 
-def bounds(element_type: ElementType) -> tuple[float, float]:
-    """The least and the greatest value."""
-    return (-math.inf, math.inf) if element_type.is_float or element_type.is_complex else integer_range(element_type)
-
-
 @functools.cache
 def holds_every_value(wide: ElementType, narrow: ElementType) -> bool:
     """Whether converting from one type to the other never changes a value, infinities and signed zeros included."""
@@ -37,7 +31,8 @@ def holds_every_value(wide: ElementType, narrow: ElementType) -> bool:
     if narrow.is_integer:
         if wide.is_float:
             return narrow.bits <= _SIGNIFICAND_BITS.get(wide, 0)
-        return bounds(wide)[0] <= bounds(narrow)[0] and bounds(narrow)[1] <= bounds(wide)[1]
+        (low, high), (least, greatest) = integer_range(wide), integer_range(narrow)
+        return low <= least and greatest <= high
     if narrow.bits > 8:
         return wide.bits > narrow.bits
     values = np.arange(1 << narrow.bits, dtype=np.uint8).view(narrow.dtype)

@@ -37,7 +37,6 @@ class _ForSupport(Pass, abstract=True):
                     yield editor, node, Instruction(edit.module, body, body[node.name])
 
 
-@dataclass(frozen=True)
 class FloatNormalization(_ForSupport):
     """Converts to f32 each narrow operand and result that `support` does not allow. If an instruction then mixes types
     and may not, all of it becomes f32. Results are converted back, so every rounding stays."""
@@ -120,16 +119,13 @@ def _converts(editor: Editor, node: Node, source: ElementType, result: ElementTy
 _RULES = RuleList()
 
 
-@_RULES.on("convert", label="unsafe")
-def skip_rounding(x: Term) -> Term | None:
+@_RULES.on("convert", of="convert", label="unsafe")
+def skip_rounding(x: Term, middle: Term) -> Term | None:
     """A float that passes through a second float type on the way to a third is converted directly, or not at all."""
-    middle = x.operand
-    if middle.opcode != "convert" or not all(each.element_type.is_float for each in (x, middle, middle.operand)):
-        return None
-    return middle.operand.convert(x.element_type)
+    are_floats = all(each.element_type.is_float for each in (x, middle, middle.operand))
+    return middle.operand.convert(x.element_type) if are_floats else None
 
 
-@dataclass(frozen=True)
 class SimplifyFPConversions(RulePass):
     """Removes pairs of float conversions, so that values keep excess precision where the program rounds them. XLA does
     this by default; xlabench's pipelines do not."""

@@ -9,7 +9,7 @@ from typing import Any
 from xlabench.analysis.trip_count import trip_count
 from xlabench.core import Shape
 from xlabench.ir import Body, Editor, Node, Sharding
-from xlabench.passes.term import rounds_implicitly
+from xlabench.passes.term import Terms, rounds_implicitly
 
 
 class WhileLoop:
@@ -21,16 +21,14 @@ class WhileLoop:
 
     @staticmethod
     def of(editor: Editor, node: Node) -> WhileLoop | None:
-        if node.opcode != "while" or not node.shape.is_tuple or node.pinned or editor.has_control_edges(node):
+        if not node.shape.is_tuple or node.pinned or editor.has_control_edges(node):
             return None
         loop = WhileLoop(editor, node)
         body, condition, root = loop.body, loop.condition, loop.body[loop.body.root]
         states = (editor[node.operands[0]], root, *body.parameters, *condition.parameters)
         if root.opcode != "tuple" or not all(state.shape.compatible(node.shape) for state in states):
             return None
-        if any(leaf.dynamic for leaf in node.shape.arrays):
-            return None
-        if not all(body[name].shape.compatible(shape) for name, shape in zip(root.operands, node.shape.elements)):
+        if any(leaf.dynamic for leaf in node.shape.arrays) or rounds_implicitly(body.by_name, root):
             return None
         return loop if _takes_elements(body) and _takes_elements(condition) else None
 
@@ -69,10 +67,7 @@ class WhileLoop:
         return value if value and value.shape.compatible(state.shape.elements[index]) else None
 
     def initial(self, index: int) -> Node:
-        if known := self.known_initial(index):
-            return known
-        state = self.editor[self.node.operands[0]]
-        return self.editor.element(state, index, self.node)
+        return self.known_initial(index) or self.editor.element(self.editor[self.node.operands[0]], index, self.node)
 
     def restate(self, kept: Sequence[int], added: Mapping[str, Node] = {}) -> None:
         """Keep some elements of the state, and carry values from outside in the place of some of the body's.
@@ -89,18 +84,14 @@ class WhileLoop:
         whole = dict.fromkeys(user.name for user in users if not takes_element(editor, user))
         count = len(old.shape.elements)
         initial = [self.initial(i) for i in range(count)]
-        state = editor.add(
-            "tuple", [*(initial[i] for i in kept), *added.values()], parents=[editor[old.operands[0]], old]
-        )
+        state = editor.add("tuple", [initial[i] for i in kept] + extra, parents=[editor[old.operands[0]], old])
         loop = editor.update(self.name, operands=(state.name,), note="", **_restated(old, place, extra))
 
-        def final(i: int, parent: Node) -> Node:
-            if i in invariants:
-                return initial[i]
-            return editor.element(loop, place[i], parent)
+        def final(i: int) -> Node:
+            return initial[i] if i in invariants else editor.element(loop, place[i], old)
 
         if whole or editor.root == self.name:
-            editor.redirect(list(whole), old, editor.add("tuple", [final(i, old) for i in range(count)], parents=[old]))
+            editor.redirect(list(whole), old, editor.add("tuple", [final(i) for i in range(count)], parents=[old]))
         for user in users:
             if user.name not in whole and (index := user.attrs["index"]) in invariants:
                 editor.replace(user, initial[index], except_in=(self.name,))
@@ -120,7 +111,7 @@ def counted_loops(editor: Editor) -> Iterator[tuple[WhileLoop, int | None]]:
 
 
 def takes_element(editor: Editor, user: Node) -> bool:
-    return user.opcode == "get-tuple-element" and not editor.is_fixed(user) and not rounds_implicitly(editor, user)
+    return Terms(editor)[user.name].opcode == "get-tuple-element"
 
 
 def elements_taken(body: Body) -> dict[str, int]:
@@ -131,13 +122,11 @@ def elements_taken(body: Body) -> dict[str, int]:
 def _takes_elements(body: Body) -> bool:
     state = body.parameters[0]
     readers = [body[name] for name in body.users[state.name]]
-    if any(r.opcode != "get-tuple-element" for r in readers) or any(
-        n.pinned for n in (state, body[body.root], *readers)
-    ):
+    if any(r.opcode != "get-tuple-element" or rounds_implicitly(body.by_name, r) for r in readers):
         return False
+    ends = [state, body[body.root], *readers]
     edges = {name for node in body.nodes if node.control for name in (node.name, *node.control)}
-    plain = all(r.shape.compatible(state.shape.elements[r.attrs["index"]]) for r in readers)
-    return plain and edges.isdisjoint((state.name, body.root, *body.users[state.name])) and not body.users[body.root]
+    return not body.users[body.root] and not any(node.pinned or node.name in edges for node in ends)
 
 
 def _restated(state: Node, place: Mapping[int, int], extra: Sequence[Node]) -> dict[str, Any]:

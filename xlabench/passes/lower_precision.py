@@ -6,7 +6,7 @@ from xlabench.core import ElementType
 from xlabench.ir import Body, Editor, Instruction, Module, ModuleEditor, Node
 from xlabench.ir.graph import post_order
 from xlabench.ir.module import check_module
-from xlabench.ops import Trait
+from xlabench.ops import Trait, opcodes_with
 from xlabench.ops.combining import identity
 from xlabench.passes.base import Pass
 from xlabench.passes.element_types import narrow_float
@@ -14,14 +14,14 @@ from xlabench.passes.retyping import Retyper, converted, swapped, types_in
 from xlabench.passes.term import Terms
 
 _F32 = ElementType.F32
-_CARRIERS = frozenset({"reshape", "broadcast", "transpose", "slice"})
+_CARRIERS = frozenset(opcodes_with(Trait.VIEW, without=Trait.READS_BITS))
 _TAKES_ANY_FLOAT = Trait.ELEMENTWISE | Trait.MOVES_DATA | Trait.GENERATED | Trait.APPLIES_SCALARS | Trait.CONTRACTION
 
 
 @dataclass(frozen=True)
 class LowerPrecision(Pass):
     """Runs an f32 program in a narrow type, except for the instructions named in `keep`. A narrow instruction rounds
-    its operands and its result; reshape, broadcast, transpose and slice carry their operand's type. As in a JAX
+    its operands and its result; views, such as reshape and slice, carry their operand's type. As in a JAX
     model that is cast, means and variances stay wide. The module's signature stays."""
 
     name = "lower-precision"

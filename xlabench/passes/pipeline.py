@@ -8,7 +8,7 @@ from xlabench.core import Error, did_you_mean
 from xlabench.ir import Module, verify
 from xlabench.ir.module import check_module
 from xlabench.passes.algebraic_simplifier import AlgebraicSimplifier
-from xlabench.passes.base import REGISTRY, Pass, spelling
+from xlabench.passes.base import REGISTRY, Pass, look_up
 from xlabench.passes.batch_norm_expander import BatchNormExpander
 from xlabench.passes.call_inliner import CallInliner
 from xlabench.passes.code_motion import WhileLoopInvariantCodeMotion
@@ -97,8 +97,7 @@ def _resolve_one(spec: object, configured: dict[type[Pass], Pass]) -> Pass:
 
 def _find(name: str) -> type[Pass]:
     known = {kind.__name__: kind for kind in REGISTRY.values()} | REGISTRY
-    found = {spelling(each): kind for each, kind in known.items()}.get(spelling(name))
-    if found is None:
+    if (found := look_up(name, known)) is None:
         raise Error(f"there is no pass {name!r}{did_you_mean(name, known) or '; there are ' + ', '.join(REGISTRY)}")
     return found
 
@@ -115,8 +114,8 @@ def _parse_options(text: str) -> dict[str, object]:
 
 def row_name(name: str, passes: Mapping[str, Pass]) -> str:
     """A pass's name in a pipeline, from any of its spellings."""
-    known = {spelling(type(each).__name__): key for key, each in reversed(list(passes.items()))}
-    if found := (known | {spelling(key): key for key in passes}).get(spelling(str(name))):
+    known = {type(each).__name__: key for key, each in reversed(list(passes.items()))}
+    if found := look_up(str(name), known | {key: key for key in passes}):
         return found
     hint = did_you_mean(str(name), passes) or f"; it has {', '.join(passes)}"
     raise Error(f"this pipeline has no pass {name!r}{hint}")

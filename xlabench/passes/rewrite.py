@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from xlabench.core import Error, did_you_mean
 from xlabench.ir import Editor, Module, ModuleEditor
 from xlabench.ops.record import known_op
-from xlabench.passes.base import Pass, first_paragraph, hyphenated, spelling
+from xlabench.passes.base import Pass, first_paragraph, hyphenated, look_up
 from xlabench.passes.term import Term, Terms
 
 LABELS = ("exact", "rounding", "unsafe")
 _FIRINGS_PER_INSTRUCTION = 1000
-Rewrite = Callable[[Term], Term | None]
+Rewrite = Callable[..., Term | None]
 """Gives what replaces an instruction, or None to leave it."""
 
 
@@ -27,22 +27,27 @@ class Rule:
     """`exact` keeps every value, `rounding` moves last bits only, and `unsafe` may change a result outright."""
     explanation: str
     rewrite: Rewrite
+    operand_opcode: str | None
 
     @staticmethod
-    def of(function: Rewrite, opcodes: Iterable[str], label: str) -> Rule:
+    def of(function: Rewrite, opcodes: tuple[str, ...], label: str, operand_opcode: str | None = None) -> Rule:
         if label not in LABELS:
             raise Error(f"a rule's label is exact, rounding or unsafe, not {label!r}")
-        return Rule(hyphenated(function.__name__), tuple(opcodes), label, first_paragraph(function.__doc__), function)
+        name, explanation = hyphenated(function.__name__), first_paragraph(function.__doc__)
+        return Rule(name, opcodes, label, explanation, function, operand_opcode)
 
 
 class RuleList(list[Rule]):
     """Rules in the order in which they are tried."""
 
-    def on(self, *opcodes: str, label: str = "exact") -> Callable[[Rewrite], Rewrite]:
-        """Add the decorated function as a rule for these opcodes. Its docstring explains it."""
+    def on(self, *opcodes: str, of: str | None = None, label: str = "exact") -> Callable[[Rewrite], Rewrite]:
+        """Add the decorated function as a rule for these opcodes. Its docstring explains it.
+
+        With `of`, it matches only where the first operand has that opcode, and is given that operand too.
+        """
 
         def add(function: Rewrite) -> Rewrite:
-            self.append(Rule.of(function, opcodes, label))
+            self.append(Rule.of(function, opcodes, label, of))
             return function
 
         return add
@@ -62,10 +67,10 @@ class RulePass(Pass, abstract=True):
         self._store_names("disabled", self._rule_name)
 
     def _rule_name(self, name: str) -> str:
-        known = {spelling(rule.name): rule.name for rule in self.rules}
-        if spelling(name) not in known:
-            raise Error(f"{self.name} has no rule {name!r}{did_you_mean(name, known.values())}")
-        return known[spelling(name)]
+        known = {rule.name: rule.name for rule in self.rules}
+        if found := look_up(name, known):
+            return found
+        raise Error(f"{self.name} has no rule {name!r}{did_you_mean(name, known)}")
 
     @property
     def active_rules(self) -> list[Rule]:
@@ -111,9 +116,11 @@ def _rewrite(editor: Editor, rules: dict[str, list[Rule]], fired: Counter[str], 
         term = terms[name]
         for rule in rules.get(term.opcode, ()):
             terms.read = [term]
+            if rule.operand_opcode and term.operand.opcode != rule.operand_opcode:
+                continue
             editor.owner.use_rule(rule.name)
-            result = rule.rewrite(term)
-            if not isinstance(result, Term | None):
+            result = rule.rewrite(term, term.operand) if rule.operand_opcode else rule.rewrite(term)
+            if result is not None and not isinstance(result, Term):
                 raise Error(f"the rule {rule.name} must give a term or None, not {type(result).__name__}")
             if result is None or result is term or editor.loses_sharding(nodes[name], nodes[result.name]):
                 if terms.made:

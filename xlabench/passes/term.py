@@ -56,8 +56,8 @@ class Term:
         self._terms, self.name, self.shape = terms, node.name, node.shape
         self.attributes: Mapping[str, Any] = node.attrs
         self.dimensions, self.element_type = node.shape.dimensions, node.shape.element_type
-        editor = terms.editor
-        self.opcode = OPAQUE if editor.is_fixed(node) or rounds_implicitly(editor, node) else node.opcode
+        editor = self.editor = terms.editor
+        self.opcode = OPAQUE if editor.is_fixed(node) or rounds_implicitly(editor.nodes, node) else node.opcode
 
     def __getitem__(self, attribute: str) -> Any:
         try:
@@ -71,7 +71,7 @@ class Term:
 
     @property
     def node(self) -> Node:
-        return self._terms.editor[self.name]
+        return self.editor[self.name]
 
     @property
     def operands(self) -> list[Term]:
@@ -100,20 +100,15 @@ class Term:
 
     @property
     def has_one_use(self) -> bool:
-        editor = self._terms.editor
-        return len(editor.users(self.name)) + (editor.root == self.name) == 1
+        return len(self.editor.users(self.name)) + (self.editor.root == self.name) == 1
 
     @property
     def site(self) -> Site:
         """It as its op's record sees it."""
         return Site(tuple(operand.shape for operand in self.operands), self.attributes, self.shape, {})
 
-    @property
-    def editor(self) -> Editor:
-        return self._terms.editor
-
     def callee(self, attribute: str = "to_apply") -> Body:
-        return self._terms.editor.owner.bodies[self[attribute]]
+        return self.editor.owner.bodies[self[attribute]]
 
     @property
     def value(self) -> Array | None:
@@ -141,8 +136,7 @@ class Term:
 
     def new(self, opcode: str, *operands: Term | float, shape: Shape | str | None = None, **attributes: Any) -> Term:
         """A new instruction. A number fills this term's shape. Give `shape` where the operands do not imply it."""
-        terms = self._terms
-        editor = terms.editor
+        terms, editor = self._terms, self.editor
         nodes = [editor.nodes[(x if isinstance(x, Term) else self.full(x)).name] for x in operands]
         if shape is None:
             op, owner = known_op(opcode), editor.owner
@@ -204,9 +198,9 @@ class Term:
         return self.new("negate", self)
 
 
-def rounds_implicitly(editor: Editor, node: Node) -> bool:
+def rounds_implicitly(nodes: Mapping[str, Node], node: Node) -> bool:
     """Whether an instruction mixes float types, so that looking through it would lose a rounding."""
-    opcode, nodes = node.opcode, editor.nodes
+    opcode = node.opcode
     if opcode == "get-tuple-element":
         return not nodes[node.operands[0]].shape.elements[node.attrs["index"]].compatible(node.shape)
     if opcode == "tuple":

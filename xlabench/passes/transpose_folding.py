@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from xlabench.ops.attributes import ConvDims
@@ -27,11 +26,10 @@ def transposed_dot_operand(x: Term) -> Term | None:
     return None
 
 
-@RULES.on("transpose", label="rounding")
-def transposed_dot(x: Term) -> Term | None:
+@RULES.on("transpose", of="dot", label="rounding")
+def transposed_dot(x: Term, dot: Term) -> Term | None:
     """A transpose that swaps the two sides of a dot's result, and is its only user, swaps its operands instead."""
-    dot = x.operand
-    if dot.opcode != "dot" or not dot.has_one_use:
+    if not dot.has_one_use:
         return None
     batch, rows, _ = map(len, dot_dimensions(dot.site, 0))
     middle = batch + rows
@@ -74,7 +72,6 @@ def reversed_kernel(x: Term) -> Term | None:
     return x.with_operands(source, kernel.operand, window=window)
 
 
-@dataclass(frozen=True)
 class TransposeFolding(RulePass):
     """Folds transposes into the dimension numbers of dots and convolutions, which can read any order."""
 

@@ -1,15 +1,13 @@
-from dataclasses import dataclass
-
 from xlabench.passes.rewrite import RuleList, RulePass
 from xlabench.passes.term import Term
 
 RULES = RuleList()
 
 
-@RULES.on("get-tuple-element")
-def element_of_tuple(x: Term) -> Term | None:
+@RULES.on("get-tuple-element", of="tuple")
+def element_of_tuple(x: Term, source: Term) -> Term | None:
     """An element of a tuple that was just built is the value that went in."""
-    return x.operand.operand_at(x["index"]) if x.operand.opcode == "tuple" else None
+    return source.operand_at(x["index"])
 
 
 @RULES.on("tuple")
@@ -22,7 +20,6 @@ def tuple_of_elements(x: Term) -> Term | None:
     return source if source.shape == x.shape and all(part.operand is source for part in parts) else None
 
 
-@dataclass(frozen=True)
 class TupleSimplifier(RulePass):
     """Removes tuples that are built only to be taken apart, and the reverse."""
 

@@ -1,12 +1,12 @@
-from dataclasses import dataclass
+from collections.abc import Sequence
 
+from xlabench.analysis.walks import reached
 from xlabench.ir import Body, Editor, ModuleEditor, Node
 from xlabench.passes.base import Pass
 from xlabench.passes.loops import WhileLoop, counted_loops, elements_taken, takes_element
 from xlabench.passes.while_unroller import unroll
 
 
-@dataclass(frozen=True)
 class WhileLoopSimplifier(Pass):
     """Removes loops that run once or never, moves constants from the state into the body, reads unchanged elements
     from before the loop, and drops the elements that nothing needs."""
@@ -77,18 +77,11 @@ def drop_unused_state(loop: WhileLoop) -> None:
 def _needed(edit: ModuleEditor, body: Body, values: list[str], elements: set[int]) -> set[int]:
     """The elements that some values, the side effects and the next values of some elements depend on, in any pass."""
     taken, results = elements_taken(body), body[body.root].operands
-    feeds_back = not values
-    stack = [*values, *(results[i] for i in elements)]
-    stack += [name for n in body.nodes if n.control or edit.has_side_effect(n) for name in (n.name, *n.control)]
-    needed, seen = set(elements), set[str]()
-    while stack:
-        name = stack.pop()
-        if name in seen:
-            continue
-        seen.add(name)
-        if name in taken:
-            needed.add(taken[name])
-            stack += [results[taken[name]]] if feeds_back else []
-        else:
-            stack += body[name].operands
-    return needed
+
+    def inputs(name: str) -> Sequence[str]:
+        """The condition, whose root is the only value that is ever given, has no next values."""
+        return body[name].operands if name not in taken else () if values else [results[taken[name]]]
+
+    effects = [name for n in body.nodes if n.control or edit.has_side_effect(n) for name in (n.name, *n.control)]
+    needed = reached([*values, *effects, *(results[i] for i in elements)], inputs)
+    return elements | {taken[name] for name in needed if name in taken}

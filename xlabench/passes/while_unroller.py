@@ -41,7 +41,7 @@ def _is_elementwise(body: Body) -> bool:
 def unroll(loop: WhileLoop, trips: int) -> None:
     editor, node, body = loop.editor, loop.node, loop.body
     taken, root = elements_taken(body), body[body.root]
-    inner = [each for each in body.nodes if each.opcode != "parameter" and each is not root]
+    inner = [each for each in body.nodes if each is not body.parameters[0] and each is not root]
     state = [loop.initial(i) for i in range(len(node.shape.elements))]
     made = [value.name for value in state]
     for trip in range(trips):

@@ -1,9 +1,7 @@
-from dataclasses import dataclass
-
 from xlabench.core import ElementType, Shape
 from xlabench.ir import ModuleEditor, Node
 from xlabench.ops.custom import cudnn
-from xlabench.passes.base import Pass
+from xlabench.passes.base import Pass, instructions
 from xlabench.passes.cudnn.calls import add_call, can_call
 from xlabench.passes.layout.renaming import take_name
 from xlabench.passes.term import Term, Terms
@@ -15,7 +13,6 @@ _ROUTINES = {
 }
 
 
-@dataclass(frozen=True)
 class CudnnBatchNormRewriter(Pass):
     """Turns each batch-norm op into a call to cuDNN. Training and its gradient deal there in rsqrt(variance + epsilon)
     and not in the variance, so the pass converts between the two, which moves the last bits."""
@@ -23,17 +20,15 @@ class CudnnBatchNormRewriter(Pass):
     name = "cudnn_batchnorm_rewriter"
 
     def run(self, edit: ModuleEditor) -> None:
-        for editor in edit.editors(having=_ROUTINES, fused=False):
-            terms = Terms(editor)
-            for node in editor:
-                if node.opcode in _ROUTINES and can_call(editor, node):
-                    edit.use_rule(node.opcode)
-                    terms.read = [terms[node.name]]
-                    take_name(editor, node, _as_call(terms, node).node)
+        for editor, node in instructions(edit, *_ROUTINES, fused=False):
+            if can_call(editor, node):
+                edit.use_rule(node.opcode)
+                take_name(editor, node, _as_call(Terms(editor), node).node)
 
 
 def _as_call(terms: Terms, node: Node) -> Term:
     x, routine = terms[node.name], _ROUTINES[node.opcode]
+    terms.read = [x]
     source, scale = x.operands[:2]
     # As in cuDNN, the values for each feature are never narrower than f32.
     wide = ElementType.F64 if ElementType.F64 in (source.element_type, scale.element_type) else ElementType.F32

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from xlabench.core import Shape
@@ -10,14 +10,13 @@ from xlabench.ops.attributes import ConvDims, WindowDim
 from xlabench.ops.custom import cudnn
 from xlabench.ops.movement import padded_size
 from xlabench.ops.windows import window_padding, window_span
-from xlabench.passes.base import Pass
+from xlabench.passes.base import Pass, instructions
 from xlabench.passes.cudnn.calls import add_call, can_call
 from xlabench.passes.layout.renaming import take_name
 
 _SCRATCH = Shape.array("u8", [0])
 
 
-@dataclass(frozen=True)
 class CudnnConvolutionRewriter(Pass):
     """Turns each convolution into a call to cuDNN's forward, backward-input or backward-filter routine. A gradient
     is called with its forward convolution's window and dimension labels, so all three want the same layouts."""
@@ -25,12 +24,12 @@ class CudnnConvolutionRewriter(Pass):
     name = "conv-rewriter"
 
     def run(self, edit: ModuleEditor) -> None:
-        for editor in edit.editors(having=("convolution",), fused=False):
-            rewriter = _Rewriter(editor)
-            for node in editor:
-                if node.opcode == "convolution" and can_call(editor, node):
-                    call = rewriter.backward_input(node) or rewriter.backward_filter(node) or rewriter.forward(node)
-                    take_name(editor, node, editor.element(call, 0, call))
+        rewriter_of = functools.cache(_Rewriter)
+        for editor, node in instructions(edit, "convolution", fused=False):
+            if can_call(editor, node):
+                rewriter = rewriter_of(editor)
+                call = rewriter.backward_input(node) or rewriter.backward_filter(node) or rewriter.forward(node)
+                take_name(editor, node, editor.element(call, 0, call))
 
 
 class _Rewriter:

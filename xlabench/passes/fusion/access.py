@@ -96,7 +96,7 @@ def _regrouped(labels: Sequence[Label], sizes: Sequence[int], new_sizes: Sequenc
 
 def operand_access(node: Node, site: Site, number: int, access: Access) -> Access:
     """How an instruction that is read in some way reads an operand."""
-    (labels, repeats), operand, attrs, opcode = access, site.operands[number], node.attrs, node.opcode
+    (labels, repeats), operand, shape = access, site.operands[number], node.shape
     if operand.rank == 0:
         return Access((), True)
 
@@ -104,32 +104,35 @@ def operand_access(node: Node, site: Site, number: int, access: Access) -> Acces
         return Access(tuple(_derived((node.name, number, d), labels) for d in range(operand.rank)), repeats or again)
 
     if node.has(Trait.ELEMENTWISE):
-        return access if operand.dimensions == node.shape.dimensions else somehow(True)
+        return access if operand.dimensions == shape.dimensions else somehow(True)
     if node.op and node.op.indexing:
         indexing = node.op.indexing(site)
         read = indexing.at(number, labels + new_loops(indexing.reduced, access.loops))
-        repeats = (repeats and math.prod(indexing.reduced) <= SHORT_ROW) or operand.size < node.shape.size
+        repeats = (repeats and math.prod(indexing.reduced) <= SHORT_ROW) or operand.size < shape.size
         return Access(tuple([label if size > 1 else None for label, size in zip(read, operand.dimensions)]), repeats)
-    if opcode == "reshape":
-        return Access(tuple(_regrouped(labels, node.shape.dimensions, operand.dimensions)), repeats)
-    if opcode == "bitcast":
-        here, there = node.shape.minor_to_major[::-1], operand.minor_to_major[::-1]
-        sizes = [node.shape.dimensions[d] for d in here]
-        moved = dict(zip(there, _regrouped([labels[d] for d in here], sizes, [operand.dimensions[d] for d in there])))
-        return Access(tuple(moved[d] for d in range(operand.rank)), repeats)
-    if opcode == "slice":
-        triples = zip(labels, attrs["slice"], operand.dimensions)
-        return Access(tuple(x if r == (0, n, 1) else _derived(r, (x,)) for x, r, n in triples), repeats)
-    if opcode in ("reverse", "dynamic-slice") or node.has(Trait.UPDATES):
+    if node.has(Trait.UPDATES):
         return somehow(False)
-    if opcode == "concatenate":
-        # A gather or scatter reads each entry of an index vector by itself, so that part alone is computed.
-        is_entry = operand.dimensions[attrs["dimensions"][0]] == 1 and access.depth > 0
-        return somehow(not is_entry and access != Access(new_loops(node.shape.dimensions)))
-    if opcode == "pad":
-        return somehow(node.shape.size > 2 * operand.size)
-    if opcode == "gather":
-        return somehow(number == 0 and node.shape.size > operand.size)
-    if opcode == "reduce-window":
-        return somehow(any(dim.size > dim.stride for dim in attrs["window"]))
-    return access if operand.dimensions == node.shape.dimensions else somehow(True)
+    match node.opcode:
+        case "reshape":
+            return Access(tuple(_regrouped(labels, shape.dimensions, operand.dimensions)), repeats)
+        case "bitcast":
+            here, there = shape.minor_to_major[::-1], operand.minor_to_major[::-1]
+            old, new = [shape.dimensions[d] for d in here], [operand.dimensions[d] for d in there]
+            moved = dict(zip(there, _regrouped([labels[d] for d in here], old, new)))
+            return Access(tuple(moved[d] for d in range(operand.rank)), repeats)
+        case "slice":
+            triples = zip(labels, site["slice"], operand.dimensions)
+            return Access(tuple(x if r == (0, n, 1) else _derived(r, (x,)) for x, r, n in triples), repeats)
+        case "reverse" | "dynamic-slice":
+            return somehow(False)
+        case "concatenate":
+            # A gather or scatter reads each entry of an index vector by itself, so that part alone is computed.
+            is_entry = operand.dimensions[site["dimensions"][0]] == 1 and access.depth > 0
+            return somehow(not is_entry and access != Access(new_loops(shape.dimensions)))
+        case "pad":
+            return somehow(shape.size > 2 * operand.size)
+        case "gather":
+            return somehow(number == 0 and shape.size > operand.size)
+        case "reduce-window":
+            return somehow(any(dim.size > dim.stride for dim in site["window"]))
+    return access if operand.dimensions == shape.dimensions else somehow(True)

@@ -67,9 +67,6 @@ class Cone(NamedTuple):
     weight: int
     reads: dict[str, int]
 
-    def is_cheap(self, node: Node) -> bool:
-        return self.weight <= _MOST_REPEATED_WEIGHT and sum(self.reads.values()) < 2 * node.shape.byte_size
-
 
 def worth_repeating(editor: Editor, fusible: set[str]) -> dict[str, int]:
     """The instructions that cost less to compute again than to write and read back, each with that weight."""
@@ -86,11 +83,10 @@ def worth_repeating(editor: Editor, fusible: set[str]) -> dict[str, int]:
                 total += cones[operand.name].weight
                 reads |= cones[operand.name].reads
             else:
-                reads[operand.name] = min(
-                    operand.shape.byte_size, node.shape.size * operand.shape.element_type.byte_size
-                )
+                reads[operand.name] = min(operand.shape.size, node.shape.size) * operand.shape.element_type.byte_size
         # Past the limit only the weight matters, which keeps a long chain linear.
-        cone = cones[node.name] = Cone(total, reads if total <= _MOST_REPEATED_WEIGHT else {})
-        if cone.is_cheap(node) or not node.operands:
+        is_light = total <= _MOST_REPEATED_WEIGHT
+        cones[node.name] = Cone(total, reads if is_light else {})
+        if (is_light and sum(reads.values()) < 2 * node.shape.byte_size) or not node.operands:
             cheap[node.name] = total
     return cheap

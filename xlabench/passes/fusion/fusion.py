@@ -65,9 +65,8 @@ def _fuse(editor: Editor, group: Group, grouping: Grouping, current: dict[str, N
     inside = {name: namer.fresh(name) for name in inputs}
     nodes = [Node.parameter(inside[name], editor[name].shape, n) for n, name in enumerate(inputs)]
     for node in members:
-        moved = node._replace(origin=editor.origin(node))
-        is_product, operands = node.has(Trait.CONTRACTION), tuple(inside.get(name, name) for name in node.operands)
-        nodes.append(moved._replace(operands=operands) if is_product else moved)
+        moved = node if node.origin else node._replace(origin=editor.origin(node))
+        nodes.append(moved.with_inputs(inside) if node.has(Trait.CONTRACTION) else moved)
     root = outputs[0].name
     if len(outputs) > 1:
         root = namer.fresh("tuple")

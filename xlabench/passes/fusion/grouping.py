@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from xlabench.analysis.aliasing import SHORT_ROW
+from xlabench.analysis.walks import reached
 from xlabench.ir import Editor, Node
 from xlabench.ops import Site, Trait
 from xlabench.passes.fusion import costs
@@ -132,7 +134,7 @@ class Grouping:
             return "only elementwise ops may share a kernel with a dot or a convolution"
         if node.opcode == "concatenate" and len(node.operands) > _MOST_PARTS:
             return "each element of a fused concatenate would read all of its many operands"
-        if node.opcode == "reduce" and not self._is_tiny(node):
+        if self._is_long_reduce(node):
             return self._reduce_refusal(node, group, accesses)
         if costs.reorders(editor, node) and group.rows is not None:
             return f"it changes the contiguous dimension, which the reduction in the kernel of %{root.name} cannot tile"
@@ -141,8 +143,8 @@ class Grouping:
             return f"the kernel of %{root.name} reads each element many times, and would compute it as often"
         return None
 
-    def _is_tiny(self, node: Node) -> bool:
-        return reduced_size(node, self.editor[node.operands[0]].shape) <= SHORT_ROW
+    def _is_long_reduce(self, node: Node) -> bool:
+        return node.opcode == "reduce" and reduced_size(node, self.editor[node.operands[0]].shape) > SHORT_ROW
 
     def _reduce_refusal(self, node: Node, group: Group, accesses: set[Access]) -> str | None:
         (access, *more), operand, root = accesses, self.editor[node.operands[0]].shape, group.root
@@ -215,29 +217,25 @@ class Grouping:
             return frozenset(node.operands[:1])  # Writing a second array costs less than storing so large an update.
         count = len(node.shape.elements) or 1
         targets = set(node.operands[:count])
-        hazards = set(targets)
-        for start in node.operands[count:]:
-            seen, stack = {start}, [start]
-            while stack and len(seen) < MOST_MEMBERS:
-                name = stack.pop()
-                if name in targets and self.editor[name].opcode != "broadcast":
-                    hazards.add(start)
-                elif not self._obstacles[name]:
-                    stack += [operand for operand in self.editor[name].operands if operand not in seen]
-                    seen.update(stack)
-        return frozenset(hazards)
+        arrays = {name for name in targets if self.editor[name].opcode != "broadcast"}
+
+        def fused_operands(name: str) -> Sequence[str]:
+            return () if name in arrays or self._obstacles[name] else self.editor[name].operands
+
+        readers = [x for x in node.operands[count:] if arrays.intersection(reached([x], fused_operands, MOST_MEMBERS))]
+        return frozenset(targets.union(readers))
 
     def _join(self, node: Node, group: Group, accesses: set[Access]) -> None:
         group.members[node.name] = node
         group.reorders |= costs.reorders(self.editor, node)
-        if node.opcode == "reduce" and not self._is_tiny(node):
+        if self._is_long_reduce(node):
             group.rows = next(iter(accesses)).loops
         site = Site(tuple([self.editor[name].shape for name in node.operands]), node.attrs, node.shape, {})
         for number, name in enumerate(node.operands):
             reads = self._uses[name].setdefault(group, set())
             reads.update([operand_access(node, site, number, access) for access in accesses])
-            # Reading an element again, in a way already counted, is not another copy.
-            reads -= {access._replace(repeats=False) for access in reads if access.repeats}
+            if len(reads) > 1:  # Reading an element again, in a way already counted, is not another copy.
+                reads -= {Access(access.labels) for access in reads if access.repeats}
 
 
 def is_mergeable(group: Group) -> bool:

@@ -52,7 +52,7 @@ class _Merger:
 
     def _alone(self, node: Node) -> Group:
         position = self.grouping.position[node.name]
-        return Group([node], position, Access(()), {node.name: node}, has_product=node.opcode == "dot")
+        return Group([node], position, Access(()), {node.name: node}, has_product=node.has(Trait.CONTRACTION))
 
     def _kernel_of(self, dot: Node) -> Group:
         return self._holders[dot.name][0] if dot.name in self._holders else self._alone(dot)
@@ -66,7 +66,7 @@ class _Merger:
             group.members |= source.members
             group.computed_operands |= source.members.keys() & {dot.operands[0], dot.operands[1]}
             self.grouping.reasons.pop(source.root.name, None)
-            self.taken.update(n.name for n in source.members.values() if n is source.root or n.opcode == "dot")
+            self.taken.update(n.name for n in source.members.values() if n is source.root or n.has(Trait.CONTRACTION))
             source.members = {}
         self.taken.update(node.name for node in (dot, *group.outputs))
         return group
@@ -100,11 +100,8 @@ class _Merger:
             return False
         whole = (n for n in nodes if n.shape.size >= weights.size)
         is_local = all(n.has(_LOCAL) or (n.op and n.op.indexing) for n in whole)
-        rows = {
-            reduced_size(n, self.editor[n.operands[0]].shape) if n.opcode == "reduce" else None
-            for n in nodes
-            if n.has(Trait.REDUCTION)
-        }
+        folds = [(n, self.editor[n.operands[0]].shape) for n in nodes if n.has(Trait.REDUCTION)]
+        rows = {reduced_size(n, operand) if n.opcode == "reduce" else None for n, operand in folds}
         if not (is_local and rows == {keys} and keys in first.shape.dimensions):
             return False
         self._merge(dot, [*chain, last]).is_attention = True

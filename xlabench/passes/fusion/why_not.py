@@ -73,9 +73,7 @@ def _reason(module: Module, value: Instruction) -> tuple[str, bool]:
             editor.replace(node, editor[whole.operands[node.attrs["index"]]])
     (name,) = editor[marker.name].operands
     editor.remove(marker.name)
-    owner = editor.owner
-    owner.commit(editor.name)
-    editor = owner.edit(editor.name)
+    editor = editor.owner.edit(editor.owner.commit(editor.name).name)  # In program order again.
     grouping = Fusion().plan(editor)
     while editor[name].opcode in ("bitcast", "get-tuple-element") and (
         name not in grouping.reasons or editor[name].opcode != "bitcast"

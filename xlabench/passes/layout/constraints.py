@@ -90,18 +90,11 @@ class _ConstraintBuilder:
         self.plan.wanted.setdefault(self.node.name, {})[index] = tree
         self._connect(self.given[index], tree)
 
-    def _prefer(
-        self,
-        source: Tree,
-        target: Tree,
-        forward: OrderMap | None = None,
-        backward: OrderMap | None = None,
-        extra: int = 0,
-    ) -> None:
+    def _prefer(self, source: Tree, target: Tree, *maps: OrderMap, extra: int = 0) -> None:
         """Link two arrays that the instruction can rearrange between, at the cost of striding through the smaller."""
         if isinstance(source, LogicalBuffer) and isinstance(target, LogicalBuffer):
             cost = 0 if source.remade else self.weight * min(source.shape.byte_size, target.shape.byte_size) + extra
-            self.network.add(Link(source, target, cost, False, forward, backward))
+            self.network.add(Link(source, target, cost, False, *maps))
 
     def _hint(self, source: Tree, target: Tree, dimensions: Iterable[int]) -> None:
         """Let the target, which has some of the source's dimensions, keep their order unless it has cause not to."""
@@ -139,11 +132,7 @@ class _ConstraintBuilder:
     def _alike(self, result: LogicalBuffer | None) -> list[int]:
         """The operands that are arrays of a result's rank."""
         rank = len(result.order) if result else 0
-        if rank < 2:
-            return []
-        return [
-            i for i, each in enumerate(self.operands) if isinstance(each, LogicalBuffer) and len(each.order) == rank
-        ]
+        return [i for i, shape in enumerate(self.shapes) if shape.rank == rank > 1]
 
     # Each rule links one kind of instruction to its operands and gives its value.
 
@@ -200,7 +189,7 @@ class _ConstraintBuilder:
         for index in self._alike(result):
             if index < max(len(self.node.shape.elements), 1):
                 self._want(index, result)
-            elif self.node.opcode == "dynamic-update-slice":
+            elif not self.node.has(Trait.SCATTERS):
                 self._prefer(self.operands[index], result)
         return value
 

@@ -1,22 +1,44 @@
 """Rules for elementwise arithmetic."""
 
+import functools
 import math
-from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from xlabench.core import ElementType
-from xlabench.passes.element_types import bounds, holds_every_value
+from xlabench.ops import OPS, Trait, opcodes_with
+from xlabench.ops.combining import identity
+from xlabench.passes.element_types import holds_every_value
 from xlabench.passes.rewrite import RuleList
 from xlabench.passes.term import Term
 
 RULES = RuleList()
+_VIEWS = frozenset(opcodes_with(Trait.VIEW, without=Trait.READS_BITS))
+_JOINS = {
+    ("add", "add"): "add",
+    ("add", "subtract"): "subtract",
+    ("subtract", "add"): "subtract",
+    ("subtract", "subtract"): "add",
+    ("multiply", "multiply"): "multiply",
+}
+"""For two ops in turn, each with a constant: the op that makes one constant of the two."""
 
 
-def _either_way(x: Term) -> Iterator[tuple[Term, Term]]:
+def _either_way(x: Term) -> list[tuple[Term, Term]]:
+    """Its two operands, and the same swapped if they commute."""
     left, right = x.operands
-    yield left, right
-    yield right, left
+    return [(left, right), (right, left)] if OPS[x.opcode].has(Trait.COMMUTATIVE) else [(left, right)]
+
+
+@functools.cache
+def _identity(opcode: str, element_type: ElementType) -> Any:
+    return identity(opcode, element_type).item()
+
+
+def _beside_identity(x: Term) -> Term | None:
+    """The one operand, if the other equals the op's identity."""
+    return next((kept for kept, other in _either_way(x) if other.is_all(_identity(x.opcode, x.element_type))), None)
 
 
 def _is_zero(x: Term, *, negative: bool) -> bool:
@@ -28,15 +50,11 @@ def _is_zero(x: Term, *, negative: bool) -> bool:
 
 
 def _is_never_minus_zero(x: Term) -> bool:
-    while x.opcode in ("reshape", "broadcast", "transpose"):
+    while x.opcode in _VIEWS:
         x = x.operand
     if x.opcode == "reduce":
         return x.callee().binary_op == "add" and _is_zero(x.operands[1], negative=False)
     return x.opcode == "add" and any(_is_zero(operand, negative=False) for operand in x.operands)
-
-
-def _all_ones(element_type: ElementType) -> float:
-    return -1 if element_type.is_signed else bounds(element_type)[1]
 
 
 @RULES.on("add")
@@ -58,7 +76,7 @@ def right_zero(x: Term) -> Term | None:
 @RULES.on("multiply")
 def multiply_by_one(x: Term) -> Term | None:
     """x * 1 is x, but not for complex numbers, where an infinite part makes the other NaN."""
-    return None if x.element_type.is_complex else next((kept for kept, one in _either_way(x) if one.is_all(1)), None)
+    return None if x.element_type.is_complex else _beside_identity(x)
 
 
 @RULES.on("multiply", "and")
@@ -89,17 +107,14 @@ def divide_by_power_of_two(x: Term) -> Term | None:
 @RULES.on("maximum", "minimum")
 def trivial_extremum(x: Term) -> Term | None:
     """The maximum of x and itself or the least value is x, and likewise the minimum."""
-    identity = bounds(x.element_type)[x.opcode == "minimum"]
-    if x.element_type.is_complex:
-        return None
-    return next((kept for kept, other in _either_way(x) if other is kept or other.is_all(identity)), None)
+    left, right = x.operands
+    return None if x.element_type.is_complex else left if left is right else _beside_identity(x)
 
 
 @RULES.on("and", "or", "xor")
 def trivial_logic(x: Term) -> Term | None:
     """And with all ones, or with 0 and xor with 0 do nothing."""
-    identity = _all_ones(x.element_type) if x.opcode == "and" else 0
-    return next((kept for kept, other in _either_way(x) if other.is_all(identity)), None)
+    return _beside_identity(x)
 
 
 @RULES.on("negate", "not")
@@ -157,11 +172,11 @@ def select_true_false(x: Term) -> Term | None:
     return condition if is_mask and on_true.is_all(True) and on_false.is_all(False) else None
 
 
-@RULES.on("select")
-def select_of_not(x: Term) -> Term | None:
+@RULES.on("select", of="not")
+def select_of_not(x: Term, condition: Term) -> Term | None:
     """A select on a complement swaps its choices."""
-    condition, on_true, on_false = x.operands
-    return x.with_operands(condition.operand, on_false, on_true) if condition.opcode == "not" else None
+    _, on_true, on_false = x.operands
+    return x.with_operands(condition.operand, on_false, on_true)
 
 
 @RULES.on("compare")
@@ -179,12 +194,9 @@ def trivial_convert(x: Term) -> Term | None:
     return x.operand if x.operand.element_type is x.element_type else None
 
 
-@RULES.on("convert")
-def merge_converts(x: Term) -> Term | None:
+@RULES.on("convert", of="convert")
+def merge_converts(x: Term, middle: Term) -> Term | None:
     """A conversion that loses nothing is skipped on the way to a third type, unless that turns saturation into wrap."""
-    middle = x.operand
-    if middle.opcode != "convert":
-        return None
     first, second = middle.operand.element_type, middle.element_type
     same_kind = first.is_float == second.is_float or first == "pred" or first is x.element_type
     return middle.operand.convert(x.element_type) if same_kind and holds_every_value(second, first) else None
@@ -196,13 +208,11 @@ def log_of_exp(x: Term) -> Term | None:
     return x.operand.operand if {x.opcode, x.operand.opcode} == {"log", "exponential"} else None
 
 
-@RULES.on("multiply", "divide", label="unsafe")
-def merge_exponentials(x: Term) -> Term | None:
+@RULES.on("multiply", "divide", of="exponential", label="unsafe")
+def merge_exponentials(x: Term, left: Term) -> Term | None:
     """exp(a) * exp(b) is exp(a + b) and exp(a) / exp(b) is exp(a - b), which overflow at other points."""
-    left, right = x.operands
-    if not left.opcode == right.opcode == "exponential":
-        return None
-    return left.with_operands(left.operand + right.operand if x.opcode == "multiply" else left.operand - right.operand)
+    right, opcode = x.operand_at(1), {"multiply": "add", "divide": "subtract"}[x.opcode]
+    return left.with_operands(x.new(opcode, left.operand, right.operand)) if right.opcode == left.opcode else None
 
 
 @RULES.on("divide", label="unsafe")
@@ -216,24 +226,19 @@ def divide_by_constant(x: Term) -> Term | None:
 @RULES.on("add", label="unsafe")
 def float_add_zero(x: Term) -> Term | None:
     """x + 0 is x for floats too, which keeps a -0 that the sum would make +0."""
-    return next((kept for kept, zero in _either_way(x) if zero.is_all(0)), None)
+    return _beside_identity(x)
 
 
 @RULES.on("add", "subtract", "multiply", label="unsafe")
 def reassociate_constants(x: Term) -> Term | None:
     """(x + a) ± b is x + (a ± b) for constants, and likewise for products, which skips a rounding or an overflow."""
-    if (outer := _with_constant(x)) and (inner := _with_constant(outer[0])):
-        (kept, first, is_added), (_, second, is_added_again) = inner, outer
-        if (x.opcode == "multiply") == (outer[0].opcode == "multiply"):
-            joined = "multiply" if x.opcode == "multiply" else "add" if is_added == is_added_again else "subtract"
-            return x.new(outer[0].opcode, kept, x.new(joined, first, second))
+    for inner, second in _with_constant(x):
+        if joined := _JOINS.get((inner.opcode, x.opcode)):
+            for kept, first in _with_constant(inner):
+                return x.new(inner.opcode, kept, x.new(joined, first, second))
     return None
 
 
-def _with_constant(x: Term) -> tuple[Term, Term, bool] | None:
-    """Of a sum, a difference or a product, the variable, the constant and whether it is not subtracted."""
-    if x.opcode in ("add", "subtract", "multiply"):
-        for variable, constant in [tuple(x.operands)] if x.opcode == "subtract" else _either_way(x):
-            if constant.scalar is not None and variable.scalar is None:
-                return variable, constant, x.opcode != "subtract"
-    return None
+def _with_constant(x: Term) -> list[tuple[Term, Term]]:
+    """Its operands, if they can be taken as a variable and then a constant."""
+    return [(a, b) for a, b in _either_way(x) if b.scalar is not None and a.scalar is None]

@@ -35,13 +35,10 @@ def uniform_constant(x: Term) -> Term | None:
     return x.full(value.flat[0]) if (rows == rows[0]).all() else None
 
 
-@RULES.on("reshape", "transpose", "reverse", *opcodes_with(Trait.READS_PART))
-def move_uniform(x: Term) -> Term | None:
+@RULES.on("reshape", "transpose", "reverse", *opcodes_with(Trait.READS_PART), of="broadcast")
+def move_uniform(x: Term, source: Term) -> Term | None:
     """Any selection of elements from a broadcast scalar is a broadcast scalar."""
-    source = x.operand
-    if source.opcode != "broadcast" or source.operand.dimensions:
-        return None
-    return source.operand.broadcast(x.dimensions, ())
+    return None if source.operand.dimensions else source.operand.broadcast(x.dimensions, ())
 
 
 @RULES.on("iota")

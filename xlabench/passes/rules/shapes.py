@@ -31,9 +31,7 @@ def _is_sorted(dimensions: Sequence[int]) -> bool:
 
 def _is_pointwise(x: Term, operands: Sequence[Term]) -> bool:
     """A bitcast-convert between widths is not: it adds or drops a dimension."""
-    if x.opcode == "bitcast-convert":
-        return operands[0].dimensions == x.dimensions
-    return all(operand.dimensions in (x.dimensions, ()) for operand in operands)
+    return {operand.dimensions for operand in operands} - {()} == {x.dimensions}
 
 
 @RULES.on("reshape")
@@ -43,11 +41,10 @@ def merge_reshapes(x: Term) -> Term | None:
     return source.reshape(x.dimensions) if source.opcode == "reshape" or source.dimensions == x.dimensions else None
 
 
-@RULES.on("reshape")
-def reshape_of_broadcast(x: Term) -> Term | None:
+@RULES.on("reshape", of="broadcast")
+def reshape_of_broadcast(x: Term, source: Term) -> Term | None:
     """A reshape that keeps repeated and real dimensions apart goes before the broadcast."""
-    source = x.operand
-    if source.opcode != "broadcast" or not x.shape.size or not _is_sorted(source["dimensions"]):
+    if not x.shape.size or not _is_sorted(source["dimensions"]):
         return None
     real: list[int] = []
     for before, after in matching_runs(source.dimensions, x.dimensions):
@@ -83,21 +80,15 @@ def trivial_transpose(x: Term) -> Term | None:
     return source.reshape(x.dimensions) if _is_sorted(moved) else None
 
 
-@RULES.on("transpose")
-def merge_transposes(x: Term) -> Term | None:
+@RULES.on("transpose", of="transpose")
+def merge_transposes(x: Term, source: Term) -> Term | None:
     """A transpose of a transpose is one transpose."""
-    source = x.operand
-    if source.opcode != "transpose":
-        return None
     return x.with_operands(source.operand, dimensions=tuple(source["dimensions"][d] for d in x["dimensions"]))
 
 
-@RULES.on("transpose")
-def transpose_of_broadcast(x: Term) -> Term | None:
+@RULES.on("transpose", of="broadcast")
+def transpose_of_broadcast(x: Term, source: Term) -> Term | None:
     """A transpose that keeps the real dimensions of a broadcast in order is a broadcast."""
-    source = x.operand
-    if source.opcode != "broadcast":
-        return None
     dimensions = [x["dimensions"].index(d) for d in source["dimensions"]]
     return source.operand.broadcast(x.dimensions, dimensions) if _is_sorted(dimensions) else None
 

@@ -26,33 +26,30 @@ def whole_slice(x: Term) -> Term | None:
     return x.operand if x.operand.dimensions == x.dimensions else None
 
 
-@RULES.on("slice")
-def merge_slices(x: Term) -> Term | None:
+@RULES.on("slice", of="slice")
+def merge_slices(x: Term, source: Term) -> Term | None:
     """A static slice of a static slice is one slice. Dynamic slices do not merge, because each one clamps."""
-    source = x.operand
-    if source.opcode != "slice" or not x.shape.size:
+    if not x.shape.size:
         return None
     pairs = list(zip(source["slice"], x["slice"]))
     starts = [inner.start + outer.start * inner.stride for inner, outer in pairs]
     return _slice(source.operand, starts, x.dimensions, [inner.stride * outer.stride for inner, outer in pairs])
 
 
-@RULES.on("slice")
-def slice_of_broadcast(x: Term) -> Term | None:
+@RULES.on("slice", of="broadcast")
+def slice_of_broadcast(x: Term, source: Term) -> Term | None:
     """A slice goes before a broadcast."""
-    source = x.operand
-    if source.opcode != "broadcast" or not x.shape.size:
+    if not x.shape.size:
         return None
     real = source["dimensions"]
     starts, strides = [x["slice"][d].start for d in real], [x["slice"][d].stride for d in real]
     return _slice(source.operand, starts, [x.dimensions[d] for d in real], strides).broadcast(x.dimensions, real)
 
 
-@RULES.on("slice")
-def slice_of_concatenate(x: Term) -> Term | None:
+@RULES.on("slice", of="concatenate")
+def slice_of_concatenate(x: Term, source: Term) -> Term | None:
     """A slice that lies within one part of a concatenation reads that part."""
-    source = x.operand
-    if source.opcode != "concatenate" or not x.shape.size:
+    if not x.shape.size:
         return None
     (axis,), starts, strides = source["dimensions"], [r.start for r in x["slice"]], [r.stride for r in x["slice"]]
     number = bisect.bisect_right(source.part_starts, starts[axis]) - 1
@@ -62,11 +59,10 @@ def slice_of_concatenate(x: Term) -> Term | None:
     return _slice(source.operand_at(number), starts, x.dimensions, strides)
 
 
-@RULES.on("slice")
-def slice_of_pad(x: Term) -> Term | None:
+@RULES.on("slice", of="pad")
+def slice_of_pad(x: Term, source: Term) -> Term | None:
     """A slice that holds no padding reads what was padded."""
-    source = x.operand
-    if source.opcode != "pad" or not x.shape.size or any(p.interior for p in source["padding"]):
+    if not x.shape.size or any(p.interior for p in source["padding"]):
         return None
     starts, strides = [r.start - p.low for r, p in zip(x["slice"], source["padding"])], [r.stride for r in x["slice"]]
     spans = zip(starts, x.dimensions, strides, source.operand.dimensions)
