@@ -7,7 +7,7 @@ import contextvars
 import inspect
 import re
 import reprlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -306,6 +306,12 @@ def builder_of(*operands: Any, given: Builder | None = None) -> Builder:
 def emit(opcode: str, *operands: Operand, **keywords: Any) -> Tracer:
     """Add an instruction to the computation that its operands belong to."""
     return builder_of(*operands).add(opcode, *operands, **keywords)
+
+
+def emit_given(opcode: str, arguments: Mapping[str, Any], *operands: Operand, **keywords: Any) -> Tracer:
+    """As `emit`, with those of a function's `locals()` that are the op's attributes, or `result_type`."""
+    given = {name: arguments[name] for name in (*known_op(opcode).attributes, "result_type") if name in arguments}
+    return emit(opcode, *operands, **(given | keywords))
 
 
 def lifted(*operands: Operand) -> list[Tracer]:

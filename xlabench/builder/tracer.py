@@ -18,9 +18,9 @@ NUMPY: dict[str, Callable[..., Any]] = {}
 """What each of NumPy's functions does on tracers. Their operators and methods look here too."""
 
 
-def implements(*names: str) -> Callable[[F], F]:
+def implements(name: str) -> Callable[[F], F]:
     def register(function: F) -> F:
-        NUMPY.update(dict.fromkeys(names, function))
+        NUMPY[name] = function
         return function
 
     return register

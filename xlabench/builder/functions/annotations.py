@@ -72,8 +72,8 @@ def annotate(
     if shape is not None:
         x = emit("copy", x) if x.node.has(Trait.FORWARDS) else x
         fields |= {"shape": shape, "pinned": True}
-        if x.node.opcode == "constant":
-            fields["attrs"] = {"value": x.node.attrs["value"].with_layout(shape.layout)}
+        if (literal := x.node.attrs.get("value")) is not None:
+            fields["attrs"] = {"value": literal.with_layout(shape.layout)}
     owner: Builder = x.owner
     if sharding is not None and devices > 1:
         owner.parts.declare("num_partitions", str(devices))

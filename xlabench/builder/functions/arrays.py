@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from xlabench.builder.builder import Operand, ShapeLike, builder_of, emit, lifted, typed
+from xlabench.builder.builder import Operand, ShapeLike, builder_of, emit, emit_given, lifted, typed
 from xlabench.builder.location import mistake
 from xlabench.builder.shapes import axis_of, spread
 from xlabench.builder.tracer import Tracer
@@ -87,19 +87,7 @@ def gather(
     indices_are_sorted: bool = False,
 ) -> Tracer:
     """One slice of `x` for each index vector, clamped to stay inside. `x[indices]` writes the common case."""
-    return emit(
-        "gather",
-        x,
-        indices,
-        offset_dims=offset_dims,
-        collapsed_slice_dims=collapsed_slice_dims,
-        start_index_map=start_index_map,
-        index_vector_dim=index_vector_dim,
-        slice_sizes=slice_sizes,
-        operand_batching_dims=operand_batching_dims,
-        start_indices_batching_dims=start_indices_batching_dims,
-        indices_are_sorted=indices_are_sorted,
-    )
+    return emit_given("gather", locals(), x, indices)
 
 
 def topk(x: Operand, k: int, *, largest: bool = True) -> Tracer:

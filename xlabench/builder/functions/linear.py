@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from xlabench.builder import operators
-from xlabench.builder.builder import Operand, TypeLike, emit, typed
+from xlabench.builder.builder import Operand, TypeLike, emit, emit_given, typed
 from xlabench.builder.functions.windows import Padding, PerDimension, make_window
 from xlabench.builder.location import mistake
 from xlabench.builder.tracer import Tracer
@@ -27,15 +27,9 @@ def dot(
     """
     if lhs_contracting_dims is None and rhs_contracting_dims is None and not len(lhs_batch_dims) + len(rhs_batch_dims):
         return operators.matmul(lhs, rhs, result_type=result_type)
-    return emit(
-        "dot",
-        *typed(lhs, rhs),
-        lhs_contracting_dims=() if lhs_contracting_dims is None else lhs_contracting_dims,
-        rhs_contracting_dims=() if rhs_contracting_dims is None else rhs_contracting_dims,
-        lhs_batch_dims=lhs_batch_dims,
-        rhs_batch_dims=rhs_batch_dims,
-        result_type=result_type,
-    )
+    lhs_contracting_dims = () if lhs_contracting_dims is None else lhs_contracting_dims
+    rhs_contracting_dims = () if rhs_contracting_dims is None else rhs_contracting_dims
+    return emit_given("dot", locals(), *typed(lhs, rhs))
 
 
 def ragged_dot(
@@ -52,18 +46,7 @@ def ragged_dot(
     result_type: TypeLike | None = None,
 ) -> Tracer:
     """A dot for each run of a left dimension. By default runs of the rows of [m,k] meet their own [g,k,n] matrix."""
-    return emit(
-        "ragged-dot",
-        *typed(lhs, rhs),
-        group_sizes,
-        lhs_contracting_dims=lhs_contracting_dims,
-        rhs_contracting_dims=rhs_contracting_dims,
-        lhs_batch_dims=lhs_batch_dims,
-        rhs_batch_dims=rhs_batch_dims,
-        lhs_ragged_dims=lhs_ragged_dims,
-        rhs_group_dims=rhs_group_dims,
-        result_type=result_type,
-    )
+    return emit_given("ragged-dot", locals(), *typed(lhs, rhs), group_sizes)
 
 
 def scaled_dot(
@@ -79,18 +62,7 @@ def scaled_dot(
     result_type: TypeLike = "f32",
 ) -> Tracer:
     """A dot of operands that are first multiplied by their scales, each of which covers a block of elements."""
-    return emit(
-        "scaled-dot",
-        lhs,
-        rhs,
-        lhs_scale,
-        rhs_scale,
-        lhs_contracting_dims=lhs_contracting_dims,
-        rhs_contracting_dims=rhs_contracting_dims,
-        lhs_batch_dims=lhs_batch_dims,
-        rhs_batch_dims=rhs_batch_dims,
-        result_type=result_type,
-    )
+    return emit_given("scaled-dot", locals(), lhs, rhs, lhs_scale, rhs_scale)
 
 
 def convolution(
@@ -122,16 +94,8 @@ def convolution(
     except (ValueError, LookupError, TypeError):
         shapes = listed([x.shape, kernel.shape])
         raise mistake(f"convolution needs {CONV_DIMS.expects} that fit {shapes}, got {labels!r}") from None
-    return emit(
-        "convolution",
-        x,
-        kernel,
-        window=make_window(extents, sizes, strides, padding, lhs_dilation, rhs_dilation, rhs_reversal),
-        dim_labels=dims,
-        feature_group_count=feature_group_count,
-        batch_group_count=batch_group_count,
-        result_type=result_type,
-    )
+    window = make_window(extents, sizes, strides, padding, lhs_dilation, rhs_dilation, rhs_reversal)
+    return emit_given("convolution", locals(), x, kernel, window=window, dim_labels=dims)
 
 
 def _hlo_labels(x: str, kernel: str, result: str) -> str:
@@ -156,14 +120,7 @@ def triangular_solve(
     transpose_a: str = "NO_TRANSPOSE",
 ) -> Tracer:
     """The x for which a x = b, or on the right side x a = b. `transpose_a` may be "TRANSPOSE" or "ADJOINT"."""
-    return emit(
-        "triangular-solve",
-        *typed(a, b),
-        left_side=left_side,
-        lower=lower,
-        unit_diagonal=unit_diagonal,
-        transpose_a=transpose_a,
-    )
+    return emit_given("triangular-solve", locals(), *typed(a, b))
 
 
 def fft(x: Operand, fft_type: str, fft_length: Sequence[int]) -> Tracer:

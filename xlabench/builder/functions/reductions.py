@@ -6,7 +6,7 @@ A variadic op takes a list or tuple wherever the plain one takes an array, and g
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xlabench.builder.builder import Operand, builder_of, emit, lifted, typed
+from xlabench.builder.builder import Operand, builder_of, emit, emit_given, lifted, typed
 from xlabench.builder.functions.windows import Padding, PerDimension, make_window
 from xlabench.builder.location import mistake
 from xlabench.builder.shapes import axes_of, axis_of
@@ -83,15 +83,9 @@ def select_and_scatter(
     `select(chosen, next)` says whether to keep the element chosen so far.
     """
     x, source, init = typed(x, source, init)
-    return emit(
-        "select-and-scatter",
-        x,
-        source,
-        init,
-        window=make_window(x.shape.dimensions, sizes, strides, padding),
-        select=scalar_callee(select, [x, x]),
-        scatter=scalar_callee(scatter, [init, source]),
-    )
+    window = make_window(x.shape.dimensions, sizes, strides, padding)
+    chooser, combiner = scalar_callee(select, [x, x]), scalar_callee(scatter, [init, source])
+    return emit("select-and-scatter", x, source, init, window=window, select=chooser, scatter=combiner)
 
 
 def sort(x: Operand, comparator: Function | None = None, dimension: int = -1, *, is_stable: bool = True) -> Tracer:
@@ -127,18 +121,6 @@ def scatter(
     """`x` with each window of updates combined in by `combiner(*old, *new)`. A window partly outside is dropped."""
     builder = builder_of(x, indices, updates)
     targets, values = _paired([builder.lift(target) for target in several(x)], updates, "updates")
-    return emit(
-        "scatter",
-        *targets,
-        indices,
-        *values,
-        to_apply=scalar_callee(combiner, targets + values),
-        update_window_dims=update_window_dims,
-        inserted_window_dims=inserted_window_dims,
-        scatter_dims_to_operand_dims=scatter_dims_to_operand_dims,
-        index_vector_dim=index_vector_dim,
-        input_batching_dims=input_batching_dims,
-        scatter_indices_batching_dims=scatter_indices_batching_dims,
-        indices_are_sorted=indices_are_sorted,
-        unique_indices=unique_indices,
+    return emit_given(
+        "scatter", locals(), *targets, indices, *values, to_apply=scalar_callee(combiner, targets + values)
     )
