@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlabench.core import Array, ElementType, EvaluationError, Shape, ShapeError, Value, did_you_mean
+from xlabench.core import Array, EvaluationError, Shape, ShapeError, Value, did_you_mean
 from xlabench.core.literal import conform
 from xlabench.core.nesting import map_leaves
 from xlabench.evaluator.devices import Network
 from xlabench.evaluator.dynamic import at_actual_size
 from xlabench.evaluator.lifting import Lifter
+from xlabench.evaluator.subnormals import flushing
 from xlabench.ir import Body, Instruction, Module, Node
 from xlabench.ops import OPS, RunOptions, Site, Trait
 from xlabench.ops.numeric import compact, expand, owned, rounded, row_major, zeros
@@ -21,7 +22,6 @@ from xlabench.ops.record import NumpyRule
 
 _LARGE = 1024
 """From this many elements on, it pays to look for broadcast operands."""
-_SMALLEST_NORMAL = {ElementType.F32: 2.0**-126, ElementType.BF16: 2.0**-126, ElementType.F64: 2.0**-1022}
 
 
 class Frame(NamedTuple):
@@ -154,9 +154,7 @@ class Interpreter:
             last_uses = tuple({node.name, *node.operands} - used_later)
             used_later.update(last_uses)
             rule = _rule(node, site)
-            if self.options.flush_subnormals and _is_arithmetic(node):
-                rule = functools.partial(_flushing, rule)
-            steps.append(_Thunk(node, site, rule, last_uses))
+            steps.append(_Thunk(node, site, flushing(node, rule) if self.options.flush_subnormals else rule, last_uses))
         return steps[::-1]
 
 
@@ -174,22 +172,6 @@ def _rule(node: Node, site: Site) -> NumpyRule:
     if is_large and all(shape.dimensions in ((), node.shape.dimensions) for shape in site.operands):
         return functools.partial(_without_repeats, op.evaluate) if site.operands[-1].rank else op.evaluate
     return op.evaluate
-
-
-def _is_arithmetic(node: Node) -> bool:
-    computes = Trait.ELEMENTWISE | Trait.REDUCTION | Trait.CONTRACTION | Trait.SCATTERS
-    return node.has(computes) and not node.has(Trait.READS_BITS | Trait.MOVES_DATA) and node.opcode != "select"
-
-
-def _flushing(rule: NumpyRule, site: Site, *operands: Value) -> Value:
-    return map_leaves(_flushed, rounded(rule(site, *map(_flushed, operands)), site.shape))
-
-
-def _flushed(array: Array) -> Array:
-    if (smallest := _SMALLEST_NORMAL.get(ElementType.of(array.dtype))) is None:
-        return array
-    is_tiny = (np.abs(array) < smallest) & (array != 0)
-    return np.where(is_tiny, array * array.dtype.type(0), array) if is_tiny.any() else array
 
 
 def _unknown(opcode: str, site: Site, *operands: Value) -> Value:

@@ -7,6 +7,7 @@ import numpy as np
 
 from xlabench.core import Array, Shape, Value
 from xlabench.core.nesting import map_leaves
+from xlabench.evaluator.subnormals import flushing
 from xlabench.ir import Module, Node
 from xlabench.ops import OPS, Runtime, Site, Trait
 from xlabench.ops.control import branches
@@ -55,7 +56,8 @@ class Lifter:
         if node.opcode == "bitcast":
             return lambda site, x: x.view(site.shape.element_type.dtype)
         if node.has(Trait.ELEMENTWISE | Trait.GIVEN | Trait.FORWARDS):
-            return OPS[node.opcode].evaluate
+            rule = OPS[node.opcode].evaluate
+            return flushing(node, rule) if self._runtime.options.flush_subnormals else rule
         if node.has(Trait.VIEW):  # On a scalar, it changes nothing.
             return OPS["copy"].evaluate
         if node.has(Trait.CALLS) or node.opcode == "map":
