@@ -50,6 +50,17 @@ def test_mean_of_a_narrow_type_does_not_overflow():
     assert np.asarray(xb.evaluate(module, np.full(70000, 3, np.float16))) == 3
 
 
+def test_the_spread_of_a_narrow_type_does_not_overflow():
+    module = xb.computation("f16[8]")(lambda x: (x.var(), (4 * x).std(), x.var(ddof=9)))
+    results = xb.evaluate(module, np.float16([400, -400, 0, 0, 0, 0, 0, 0])).leaves()
+    assert [(each.dtype, each) for each in results] == [(np.float16, 40000), (np.float16, 800), (np.float16, np.inf)]
+
+
+def test_round_rounds_both_parts_of_a_complex_number():
+    x = np.complex64([0.5 + 1.5j, -2.7 + 0.2j])
+    assert np.asarray(xb.evaluate(xb.computation(x)(lambda x: x.round()), x)).tolist() == [2j, -3]
+
+
 def test_shape_mistake_points_at_the_users_line():
     with pytest.raises(xb.Error) as caught:
 

@@ -107,6 +107,13 @@ def clip(x: Tracer, min: Any = None, max: Any = None) -> Tracer:
     return raised if max is None else elementwise("minimum", raised, max)
 
 
+@implements("round")
+def round_(x: Tracer) -> Tracer:
+    if x.shape.element_type.is_complex:
+        return emit("complex", round_(x.real), round_(x.imag))
+    return emit("round-nearest-even", x) if x.shape.element_type.is_float else x
+
+
 def _logaddexp(x: Any, y: Any) -> Tracer:
     x, y = typed(x, y)
     return select(x == y, x + math.log(2), np.maximum(x, y) + np.log1p(np.exp(-abs(x - y))))
@@ -154,5 +161,4 @@ NUMPY.update(
     square=lambda x: x * x,
     isnan=lambda x: x != x,
     conjugate=lambda x: emit("complex", x.real, -x.imag) if x.shape.element_type.is_complex else x,
-    round=lambda x: emit("round-nearest-even", x) if x.shape.element_type.is_float else x,
 )

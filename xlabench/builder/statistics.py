@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from xlabench.builder.builder import builder_of, emit
 from xlabench.builder.location import mistake
 from xlabench.builder.operators import inexact
 from xlabench.builder.shapes import Axis, axes_of, flat_unless, positions
-from xlabench.builder.tracer import NUMPY, Tracer, implements
+from xlabench.builder.tracer import NUMPY, Tracer
 from xlabench.ops.attributes import WindowDim
 from xlabench.ops.checks import listed, scalars_of
 from xlabench.ops.combining import identity
@@ -46,22 +47,29 @@ def fold(opcode: str, x: Tracer, axis: Axis = None, keepdims: bool = False) -> T
     return _kept(x, emit("reduce", x, init, dimensions=axes, to_apply=reducer), axes, keepdims)
 
 
+def _widened(x: Tracer) -> Tracer:
+    """Neither a sum, a square nor a count need fit in a narrow type."""
+    return x.astype("f32") if x.shape.element_type.bits < 32 else x
+
+
 def average(x: Tracer, axis: Axis = None, keepdims: bool = False, ddof: int = 0) -> Tracer:
     x, axes = inexact(x), axes_of(x, axis)
-    # Neither the sum nor the count need fit in a narrow type.
-    wide = x.astype("f32") if x.shape.element_type.bits < 32 else x
-    total = fold("add", wide, axis, keepdims)
-    count: Tracer | int = math.prod(x.shape.dimensions[d] for d in axes if d not in x.shape.dynamic)
+    total = fold("add", _widened(x), axis, keepdims)
+    count: Any = math.prod(x.shape.dimensions[d] for d in axes if d not in x.shape.dynamic)
     for d in sorted(set(axes) & set(x.shape.dynamic)):
         count = emit("get-dimension-size", x, dimensions=[d]).astype(total.dtype) * count
-    return (total / (count - ddof if ddof else count)).astype(x.dtype)
+    if ddof:
+        count = np.maximum(count - ddof, 0)
+    return (total / count).astype(x.dtype)
 
 
-@implements("var")
-def variance(x: Tracer, axis: Axis = None, keepdims: bool = False, ddof: int = 0) -> Tracer:
-    centred = inexact(x) - x.mean(axis, keepdims=True)
+def variance(is_root: bool, x: Tracer, axis: Axis = None, keepdims: bool = False, ddof: int = 0) -> Tracer:
+    """Or its square root, the standard deviation."""
+    wide = _widened(x := inexact(x))
+    centred = wide - wide.mean(axis, keepdims=True)
     distance = abs(centred) if x.shape.element_type.is_complex else centred
-    return average(distance * distance, axis, keepdims, ddof)
+    result = average(distance * distance, axis, keepdims, ddof)
+    return (emit("sqrt", result) if is_root else result).astype(x.shape.element_type.real)
 
 
 def cumulative(opcode: str, x: Tracer, axis: int | None = None) -> Tracer:
@@ -96,5 +104,5 @@ NUMPY.update({name: partial(fold, opcode) for name, opcode in _FOLDS.items()})
 NUMPY.update(amax=NUMPY["max"], argmax=partial(position, "maximum"))
 NUMPY.update(amin=NUMPY["min"], argmin=partial(position, "minimum"))
 NUMPY["mean"] = lambda x, axis=None, keepdims=False: average(x, axis, keepdims)
-NUMPY["std"] = lambda x, axis=None, keepdims=False, ddof=0: emit("sqrt", variance(x, axis, keepdims, ddof))
+NUMPY.update(var=partial(variance, False), std=partial(variance, True))
 NUMPY.update(cumsum=partial(cumulative, "add"), cumprod=partial(cumulative, "multiply"))
