@@ -274,7 +274,9 @@ def test_values_in_the_wrong_container_get_an_error():
 
 @pytest.mark.parametrize("x", [np.float32([1e-20, 2]), np.complex64([1e-20 + 2e-20j, 2]), np.complex128([1e-155j, 2])])
 @pytest.mark.parametrize("square", [lambda x: x * x, lambda x: hlo.map(hlo.multiply, x, x)])
-def test_subnormals_are_flushed_in_complex_numbers_and_in_functions_of_scalars(x, square):
+def test_subnormals_are_flushed_in_complex_numbers_maps_and_lone_instructions(x, square):
     module = xb.computation(x)(square)
     assert xb.evaluate(module, x)[0] != 0
     assert np.asarray(xb.evaluate(module, x, flush_subnormals=True)).tolist() == [0, 4]
+    alone = xb.evaluate_instruction(module.entry.root, {module.entry.parameters[0]: x}, flush_subnormals=True)
+    assert np.asarray(alone).tolist() == [0, 4]

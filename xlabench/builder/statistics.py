@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -55,11 +54,11 @@ def _widened(x: Tracer) -> Tracer:
 def average(x: Tracer, axis: Axis = None, keepdims: bool = False, ddof: int = 0) -> Tracer:
     x, axes = inexact(x), axes_of(x, axis)
     total = fold("add", _widened(x), axis, keepdims)
-    count: Any = math.prod(x.shape.dimensions[d] for d in axes if d not in x.shape.dynamic)
+    count: Tracer | int = math.prod(x.shape.dimensions[d] for d in axes if d not in x.shape.dynamic)
     for d in sorted(set(axes) & set(x.shape.dynamic)):
         count = emit("get-dimension-size", x, dimensions=[d]).astype(total.dtype) * count
     if ddof:
-        count = np.maximum(count - ddof, 0)
+        count = (count - ddof).clip(0) if isinstance(count, Tracer) else max(count - ddof, 0)
     return (total / count).astype(x.dtype)
 
 

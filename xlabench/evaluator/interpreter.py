@@ -76,7 +76,7 @@ class Interpreter:
         """Run one instruction on its own, as constant folding and an executor's fallback do."""
         site = Site(tuple(operand_shapes), node.attrs, node.shape, self.module.bodies, self)
         with np.errstate(all="ignore"):
-            return self._execute(node, site, _rule(node, site), operands)
+            return self._execute(node, site, self._rule(node, site), operands)
 
     def call(self, callee: str, *arguments: Value, iteration: int | None = None) -> Value:
         self._network.check_running()
@@ -147,14 +147,16 @@ class Interpreter:
         except MemoryError:
             raise InstructionError(f"cannot run {describe(node)}: it needs more memory than there is") from None
 
+    def _rule(self, node: Node, site: Site) -> NumpyRule:
+        return flushing(node, _rule(node, site)) if self.options.flush_subnormals else _rule(node, site)
+
     def _thunks_of(self, body: Body) -> list[_Thunk]:
         steps, used_later = [], {body.root}
         for node in reversed(body.nodes):
             site = body.site(node, self.module.bodies, self)
             last_uses = tuple({node.name, *node.operands} - used_later)
             used_later.update(last_uses)
-            rule = _rule(node, site)
-            steps.append(_Thunk(node, site, flushing(node, rule) if self.options.flush_subnormals else rule, last_uses))
+            steps.append(_Thunk(node, site, self._rule(node, site), last_uses))
         return steps[::-1]
 
 
