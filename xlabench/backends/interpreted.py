@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from xlabench.analysis.schedule import sequential_bodies
+from xlabench.analysis.executions import kernels_in
 from xlabench.backends.executable import Executable, Sample
 from xlabench.backends.options import CompileOptions
 from xlabench.core import Literal, Value
@@ -36,17 +36,11 @@ class InterpretedExecutable(Executable):
 
     @property
     def fallbacks(self) -> tuple[Instruction, ...]:
-        return tuple(self._working.values()) if self._stands_in else ()
+        return tuple(self._kernels.values()) if self._stands_in else ()
 
     @cached_property
-    def _working(self) -> dict[tuple[str, str], Instruction]:
-        """What would be a kernel."""
-        return {
-            (body.name, node.name): Instruction(self.module, body, node)
-            for body in sequential_bodies(self.module)
-            for node in body.nodes
-            if not node.has(Trait.CONTROL_FLOW | Trait.GIVEN | Trait.FORWARDS)
-        }
+    def _kernels(self) -> dict[tuple[str, str], Instruction]:
+        return {(each.body.name, each.name): each for each in kernels_in(self.module)}
 
     def _sample_kernels(self, run: Run) -> list[Sample]:
         seconds: defaultdict[Instruction, float] = defaultdict(float)
@@ -58,7 +52,7 @@ class InterpretedExecutable(Executable):
             now = time.perf_counter()
             # What runs inside a fusion counts towards the fusion, which is seen after it.
             if all(frame.caller is None or frame.caller.has(Trait.CONTROL_FLOW) for frame in stack):
-                if instruction := self._working.get((stack[-1].body.name, node.name)):
+                if instruction := self._kernels.get((stack[-1].body.name, node.name)):
                     seconds[instruction] += now - last
                     launches[instruction] += 1
                 last = time.perf_counter()

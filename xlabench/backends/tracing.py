@@ -88,9 +88,8 @@ def trace(
 
     def keep(instruction: Instruction, value: Value, seen_on: int) -> None:
         if seen_on == device:
-            is_argument = instruction.opcode == "parameter" and instruction.body is run.module.entry_body
             # The caller may change its arrays later.
-            values.setdefault(instruction, []).append(owned(value) if is_argument else value)
+            values.setdefault(instruction, []).append(owned(value) if instruction.is_argument else value)
             guard.add(value)
 
     result = find_backend(backend).observe(run, observable(run.module), keep, NO_PASSES)
@@ -105,7 +104,7 @@ def value_of(instruction: Instruction, run: Run) -> Literal:
         if device == 0 and not (found and any(np.isnan(leaf).any() for leaf in found[0].leaves())):
             found[:] = [Literal(instruction.shape, value)]
 
-    if instruction.opcode == "parameter" and instruction.body is run.module.entry_body:
+    if instruction.is_argument:
         return Literal(instruction.shape, run.device_arguments[0][instruction.node.attrs["number"]])
     find_backend(REFERENCE).observe(run, [instruction], keep, NO_PASSES)
     if not found:

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 
+from xlabench.backends import BACKENDS, find_backend
+
 _PACKAGES = re.compile(
     r"xlabench|numpy|scipy|ml-dtypes|llvmlite|numba|matplotlib|pygraphviz|anywidget|ipywidgets|ipython|ipykernel"
     r"|jupyterlab|torch|jax|jaxlib|jax-cuda.*|cupy.*|cuda-pathfinder|nvidia-(cublas|cufft|cusolver|cuda-).*"
@@ -23,8 +25,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    from xlabench.backends.registry import BACKENDS
-
     _say(f"Python {platform.python_version()} on {platform.system()} {platform.machine()}, {os.cpu_count()} CPUs")
     versions = {re.sub(r"[_.]", "-", each.name or "").lower(): each.version for each in metadata.distributions()}
     _say("\nPackages")
@@ -40,8 +40,6 @@ def main(options: argparse.Namespace) -> int:
 
 def _is_sound(name: str) -> bool:
     """Report on a backend. One that cannot run here is sound."""
-    from xlabench.backends.registry import find_backend
-
     try:
         backend = find_backend(name)
         if reason := backend.why_unavailable():

@@ -14,7 +14,7 @@ from xlabench.analysis import diff as instructions
 from xlabench.analysis.cost import Work, cost
 from xlabench.analysis.diff import Diff, DiffLine
 from xlabench.analysis.executions import kernels_in, run_counts
-from xlabench.backends.executable import Executable
+from xlabench.backends import Executable
 from xlabench.backends.memory_report import Memory
 from xlabench.backends.units import bytes_text, metric_text, text_table
 from xlabench.backends.xla.folder import DumpFolder
@@ -180,7 +180,7 @@ class _Figures:
         if instruction is None or instruction.node.has(Trait.CONTROL_FLOW):
             return 0, 0, 0
         (flops, moved), runs = self._works.get(instruction.path, Work()), self._counts[instruction.body.name]
-        flops, moved = 0 if instruction.opcode == "fusion" else flops, 0 if fusion_around(instruction) else moved
+        flops, moved = 0 if instruction.fused_instructions else flops, 0 if fusion_around(instruction) else moved
         return runs * flops, runs * moved, instruction in self._kernels
 
 
@@ -188,7 +188,7 @@ def _deltas(line: DiffLine, old: _Figures, new: _Figures) -> Iterator[tuple[Inst
     """Wiring is no change of its own: a callee's parameters, and which instruction an operand is."""
     before, after = line.before, line.after
     either = after or before
-    if either is None or (either.opcode == "parameter" and either.body.name != either.module.entry_name):
+    if either is None or (either.opcode == "parameter" and not either.is_argument):
         return
     if before and after and before.opcode == after.opcode:
         is_changed = not all(each.startswith(_WIRING) for each in line.details)

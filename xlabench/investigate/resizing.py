@@ -40,7 +40,7 @@ def _resized(node: Node, old: int, new: int, body: Body, done: dict[str, Node], 
     shape, attrs = node.shape.map_arrays(smaller), dict[str, Any](node.attrs)
     operands = tuple(done[name].shape for name in node.operands)
     attrs |= {key: sizes(attrs[key]) for key in _SIZE_ATTRIBUTES if key in attrs}
-    if node.opcode == "constant" and shape != node.shape and shape.is_array and attrs["value"] is not None:
+    if node.opcode == "constant" and shape != node.shape and shape.is_array and not node.is_elided:
         attrs["value"] = Literal(shape, box(attrs["value"].value, map(slice, shape.dimensions)).copy())
     elif node.opcode == "slice":
         limits = zip(attrs["slice"], operands[0].dimensions)

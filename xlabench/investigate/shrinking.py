@@ -64,7 +64,7 @@ def shrink(module: Module, predicate: Callable[[Module], object]) -> Module:
 
 def _size(module: Module) -> tuple[int, int]:
     """Instructions, then the edges between them."""
-    return module.instruction_count, sum(len(n.operands) for body in module.bodies.values() for n in body.nodes)
+    return module.instruction_count, sum(len(node.operands) for node in module.nodes)
 
 
 def _trip_counts(module: Module) -> list[int | None]:

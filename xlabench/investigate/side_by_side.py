@@ -10,12 +10,11 @@ from functools import cached_property
 from typing import Any, NamedTuple, Unpack
 
 from xlabench.analysis.executions import kernels_in
+from xlabench.backends import DEFAULT, XLA, Backend, CompileOptions, Executable, find_backend
 from xlabench.backends.api import compile_options
-from xlabench.backends.backend import Backend, Estimate
-from xlabench.backends.executable import Executable
+from xlabench.backends.backend import Estimate
 from xlabench.backends.memory_report import Memory
-from xlabench.backends.options import CompileKeywords, CompileOptions, split_keywords
-from xlabench.backends.registry import DEFAULT, XLA, find_backend
+from xlabench.backends.options import CompileKeywords, split_keywords
 from xlabench.backends.timing import Timing, check_seconds
 from xlabench.backends.units import bytes_text, error_text, seconds_text, text_table
 from xlabench.core import Error, Literal
@@ -51,16 +50,16 @@ class Side:
     @property
     def figures(self) -> dict[str, str]:
         copies = [each for each in self.kernels if _only_moves(each)]
-        estimate = (
-            self.estimate and f"an estimated {seconds_text(self.estimate.seconds)} on the {self.estimate.card.name}"
-        )
+        time = repr(self.time) if self.time else ""
+        if self.estimate:
+            time = f"an estimated {seconds_text(self.estimate.seconds)} on the {self.estimate.card.name}"
         return {
             "kernels": f"{len(self.kernels):,}",
-            "fusions": f"{sum(each.opcode == 'fusion' for each in self.kernels):,}",
+            "fusions": f"{sum(bool(each.fused_instructions) for each in self.kernels):,}",
             "copies and transposes": f"{len(copies):,}",
             "peak memory": bytes_text(self.memory.peak_bytes),
             "temporaries": bytes_text(self.memory.temp_bytes),
-            "time": repr(self.time) if self.time else estimate or "",
+            "time": time,
         }
 
 

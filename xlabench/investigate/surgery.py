@@ -54,7 +54,7 @@ def extract_instruction(module: Module, instruction: str | Instruction, *, depth
 
 
 def as_parameters(nodes: Sequence[Node]) -> list[Node]:
-    return [Node(n.name, "parameter", n.shape, attrs={"number": i}, metadata=n.metadata) for i, n in enumerate(nodes)]
+    return [Node.parameter(node.name, node.shape, i)._replace(metadata=node.metadata) for i, node in enumerate(nodes)]
 
 
 def with_entry(module: Module, entry: Body) -> Module:
@@ -161,8 +161,4 @@ def flatten_call_graph(module: Module) -> Module:
         if body.callees:
             nodes = (node.with_callees(own) if node.has(Trait.CONTROL_FLOW) else node for node in body.nodes)
             bodies[body.name] = replace(body, nodes=tuple(nodes))
-    return (
-        module
-        if len(bodies) == len(module.bodies)
-        else with_entry(module.with_bodies(bodies), bodies[module.entry_name])
-    )
+    return with_entry(module.with_bodies(bodies), bodies[module.entry_name]) if room < _MOST_COPIED else module

@@ -10,13 +10,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Unpack
 
+from xlabench.analysis.cost import cost
 from xlabench.analysis.resharding import CauseWriter
 from xlabench.analysis.rollup import RolledUp, merged_scopes
-from xlabench.backends import compile
-from xlabench.backends.executable import Executable
+from xlabench.backends import XLA, Executable, compile, find_backend
 from xlabench.backends.gpu.cards import Card
 from xlabench.backends.options import BackendKeywords
-from xlabench.backends.registry import XLA, find_backend
 from xlabench.backends.units import bytes_text, seconds_text, text_table
 from xlabench.backends.xla.estimates import estimate_on, notes_on_loops
 from xlabench.backends.xla.executable import XlaExecutable
@@ -98,7 +97,7 @@ class Communication(RolledUp[int], Displayable):
 
     @property
     def notes(self) -> list[str]:
-        return notes_on_loops(self.module) if self.collectives else []
+        return notes_on_loops(cost(self.module)) if self.collectives else []
 
     @cached_property
     def repeats(self) -> list[Repeats]:

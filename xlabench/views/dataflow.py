@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Collection
 
-from xlabench.ir import Body, Computation, Instruction, Node, printer
+from xlabench.ir import Computation, Instruction, Node, printer
 from xlabench.ir.module import fusion_around
 from xlabench.views.graph_colors import Coloring
 from xlabench.views.graph_svg import MAX_NODES, Opener, Vertex, legend_html, picture_html
@@ -23,16 +23,15 @@ class Neighbourhood:
         self.body = body = center.body
         self.callers = module.callers[body.name]
         self.nodes: dict[str, Node] = {}
-        self.open: dict[str, Body] = {}
+        self.open: dict[str, list[Instruction]] = {}
         queue, seen = deque([center.name]), {center.name}
         unconnected = (node.name for node in reversed(body.nodes) if node.name not in seen)
         while limit > 0 and (name := queue.popleft() if queue else next(unconnected, None)):
             seen.add(name)
             self.nodes[name] = node = body[name]
-            inside = module.bodies[node.callees[0]] if node.opcode == "fusion" else None
-            if inside and f"{body.name}/{name}" in opened and len(_drawn(inside)) <= limit:
+            if f"{body.name}/{name}" in opened and 0 < len(inside := _drawn(Instruction(module, body, node))) <= limit:
                 self.open[name] = inside
-            limit -= len(_drawn(self.open[name])) if name in self.open else 1
+            limit -= len(self.open[name]) if name in self.open else 1
             fresh = [other for other in dict.fromkeys((*node.operands, *body.users[name])) if other not in seen]
             seen.update(fresh)
             queue.extend(fresh)
@@ -42,7 +41,7 @@ class Neighbourhood:
         found = []
         for node in self.body.nodes:
             if inside := self.open.get(node.name):
-                found += [(node.name, Instruction(self.module, inside, inner)) for inner in _drawn(inside)]
+                found += [(node.name, inner) for inner in inside]
             elif node.name in self.nodes:
                 found.append(("", Instruction(self.module, self.body, node)))
         return found
@@ -51,11 +50,11 @@ class Neighbourhood:
         """What a node reads, seen through the borders of open fusions."""
 
         def outer(name: str) -> tuple[str, str]:
-            return (name, self.open[name].root) if name in self.open else ("", name)
+            return (name, self.open[name][0].body.root) if name in self.open else ("", name)
 
         if not fusion:
             return [outer(name) for name in (*node.operands, *node.control)]
-        inside, passed = self.open[fusion], self.nodes[fusion].operands
+        inside, passed = self.open[fusion][0].body, self.nodes[fusion].operands
         sources = [node] if node.opcode == "parameter" else [inside[name] for name in node.operands]
         return [outer(passed[s.attrs["number"]]) if s.opcode == "parameter" else (fusion, s.name) for s in sources]
 
@@ -65,13 +64,12 @@ class Neighbourhood:
 
 def small_fusions(computation: Computation, most: int = 40) -> set[str]:
     """The paths of all its fusions if it has at most so many nodes with them open, and otherwise none."""
-    fusions = [each for each in computation.instructions if each.opcode == "fusion"]
-    inside = sum(len(_drawn(fusion.called_computations[0].body)) - 1 for fusion in fusions)
-    return {fusion.path for fusion in fusions} if len(computation.body.nodes) + inside <= most else set()
+    fusions = {each.path: len(inside) for each in computation.instructions if (inside := _drawn(each))}
+    return set(fusions) if len(computation.body.nodes) - len(fusions) + sum(fusions.values()) <= most else set()
 
 
-def _drawn(fused: Body) -> list[Node]:
-    return [node for node in fused.nodes if node.opcode != "parameter" or node.name == fused.root]
+def _drawn(fusion: Instruction) -> list[Instruction]:
+    return [each for each in fusion.fused_instructions if each.opcode != "parameter" or each.name == each.body.root]
 
 
 def graph_html(around: Neighbourhood, coloring: Coloring, selected: str | None = None) -> Html:
@@ -114,7 +112,7 @@ def _opener(instruction: Instruction) -> Opener | None:
     """It opens a fusion in place, or goes to any other callee."""
     if not (called := instruction.called_computations):
         return None
-    if instruction.opcode == "fusion":
+    if instruction.fused_instructions:
         return Opener("+", "Open this fusion", {"data_open": instruction.path})
     largest = max(called, key=lambda computation: len(computation.body.nodes))
     hint = f"Go to {clip(largest.name, 80)}"

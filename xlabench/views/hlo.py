@@ -73,7 +73,7 @@ def _operands_html(node: Node) -> str:
 
 
 def _inline_text(node: Node) -> str:
-    if node.opcode == "constant" and node.attrs["value"] is not None and node.shape.byte_size > 4096:
+    if node.opcode == "constant" and not node.is_elided and node.shape.byte_size > 4096:
         return f"… {bytes_text(node.shape.byte_size)} of values"
     return printer.operands_text(node)
 

@@ -186,7 +186,7 @@ def _vertex(graph: ScopeGraph, group: ScopeNode, coloring: Coloring) -> Vertex:
     members = graph.groups[group]
     if group.instruction:
         vertex = instruction_vertex(members[0], coloring, graph.selected.path if graph.selected else None)
-        return vertex._replace(opener=None) if members[0].opcode == "fusion" else vertex
+        return vertex._replace(opener=None) if members[0].fused_instructions else vertex
     paint, key = _paint(group, members, coloring), _key(group.path)
     count = plural(len(members), "array" if group.phase == "argument" else "instruction")
     return Vertex(

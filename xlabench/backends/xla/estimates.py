@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xlabench.analysis.cost import cost
-from xlabench.analysis.executions import kernels_in, run_counts, trips_of
+from xlabench.analysis.cost import Cost, cost
+from xlabench.analysis.executions import kernels_in, run_counts
 from xlabench.analysis.rollup import RolledUp
 from xlabench.backends.gpu.cards import LAUNCH_SECONDS, Card
 from xlabench.backends.timing import KernelProfile, Profile, Timing
@@ -46,21 +46,20 @@ class XlaEstimate(RolledUp[float], Displayable):
 
 def estimate_on(module: Module, card: Card) -> XlaEstimate:
     """Each kernel takes the slower of its arithmetic and its memory traffic at their peaks, and a launch."""
-    works, counts, kernels = cost(module).by_path, run_counts(module), []
+    counted, counts, kernels = cost(module), run_counts(module), []
     for each in kernels_in(module):
         if (runs := counts[each.body.name]) and not _communicates(each):
-            flops, moved = works[each.path]
+            flops, moved = counted.by_path[each.path]
             seconds = LAUNCH_SECONDS + max(flops / _peak_flops(each, card), moved / card.bytes_per_second)
             kernels.append(KernelProfile(each, Timing((runs * seconds,)), runs, runs * flops, runs * moved))
-    notes = notes_on_loops(module)
+    notes = notes_on_loops(counted)
     if any(map(_communicates, module.instructions)):
         notes.append("Collectives are not counted; xb.communication estimates them.")
     return XlaEstimate(module, card, tuple(kernels), tuple(notes))
 
 
-def notes_on_loops(module: Module) -> list[str]:
-    is_uncounted = any(each.opcode == "while" and trips_of(each) is None for each in module.instructions)
-    return ["A loop whose trip count depends on data counts as one iteration."] if is_uncounted else []
+def notes_on_loops(counted: Cost) -> list[str]:
+    return ["A loop whose trip count depends on data counts as one iteration."] if counted.uncounted_loops else []
 
 
 def _communicates(instruction: Instruction) -> bool:

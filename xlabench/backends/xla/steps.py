@@ -152,7 +152,7 @@ def _replaced_by(step: DumpStep, instruction: Instruction) -> Instruction | None
     if not metadata.op_name or instruction.opcode in ("fusion", "parameter", "copy"):
         return None
     gone = [each for each in step.diff.removed if each.node.metadata.op_name == metadata.op_name]
-    gone = [each for each in gone if each.node.metadata.stack[:1] == metadata.stack[:1] and each.opcode != "fusion"]
+    gone = [each for each in gone if each.node.metadata.stack[:1] == metadata.stack[:1] and not each.fused_instructions]
     size = next(instruction.shape.leaves(), ((), instruction.shape))[1].size
     alike = [each for each in gone if each.opcode == instruction.opcode]
     return next(iter(alike or [each for each in gone if each.shape.is_array and each.shape.size == size]), None)

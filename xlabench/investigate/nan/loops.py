@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -46,13 +47,15 @@ Samples = dict[int, list[float]]
 """By iteration, the largest magnitude in each array of a state."""
 
 
-class LoopWatcher(Interpreter):
-    """Notes how the state of each outermost loop grows."""
+class FastForward(Interpreter):
+    """Notes how the state of each outermost loop grows. If it `may_skip`, a long loop's iterations run unseen."""
 
-    @cached_property
-    def samples(self) -> dict[str, Samples]:
+    def __init__(self, *arguments: Any, may_skip: bool, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.samples: dict[str, Samples] = {}
         """By the loop's body."""
-        return {}
+        self._native: dict[str, Executable] = {}
+        self._may_skip = may_skip and self.options.device_count == 1
 
     def _execute(self, node: Node, site: Site, rule: NumpyRule, operands: Sequence[Value]) -> Value:
         if node.opcode == "while":
@@ -77,16 +80,6 @@ class LoopWatcher(Interpreter):
             iteration += count
         return state
 
-    def _skip(self, node: Node, state: Value, iteration: int, seen: set[tuple[int, bool]]) -> tuple[int, Value]:
-        """Run some iterations unseen, and say how many."""
-        return 0, state
-
-
-class FastForward(LoopWatcher):
-    @cached_property
-    def _native(self) -> dict[str, Executable]:
-        return {}
-
     @cached_property
     def _weights(self) -> dict[str, float]:
         """The work of tracing one iteration of each loop, by its body."""
@@ -98,8 +91,9 @@ class FastForward(LoopWatcher):
         return weights
 
     def _skip(self, node: Node, state: Value, iteration: int, seen: set[tuple[int, bool]]) -> tuple[int, Value]:
-        is_long = iteration * self._weights[node.attrs["body"]] > _WORK_IN_THE_EVALUATOR
-        if not is_long or self.module.has_side_effect(node) or self.options.device_count > 1:
+        """Run some iterations unseen, and say how many."""
+        is_long = self._may_skip and iteration * self._weights[node.attrs["body"]] > _WORK_IN_THE_EVALUATOR
+        if not is_long or self.module.has_side_effect(node):
             return 0, state
         count = iteration // _SAMPLES_IN_A_DOUBLING + 1
         if self.options.max_loop_iterations is not None:

@@ -80,7 +80,7 @@ class MarkRules:
         """Marks in the order into which a sort puts its operands."""
         shapes, own = [body[name].shape for name in node.operands], self._run.module.bodies[node.callees[0]]
         numbers = (2 * len(operands), 2 * len(operands) + 1)
-        ignored = [Node(f"mark {n}", "parameter", Shape.array(_S64), attrs={"number": n}) for n in numbers]
+        ignored = [Node.parameter(f"mark {n}", Shape.array(_S64), n) for n in numbers]
         given = [*zip(shapes, operands), (shapes[0].with_type(_S64), marks)]
         comparator = Body("with marks", (*ignored, *own.nodes), own.root)
         return np.asarray(self._rerun(node, Shape.tuple_of(shape for shape, _ in given), given, comparator)[-1])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,7 +18,7 @@ from xlabench.core import Array, Error, Literal, Value
 from xlabench.core.nesting import leaves
 from xlabench.evaluator import Frame, Run, execute
 from xlabench.investigate.arithmetic import fewest, with_liberties
-from xlabench.investigate.nan.loops import FastForward, LoopWatcher, Samples
+from xlabench.investigate.nan.loops import FastForward, Samples
 from xlabench.investigate.nan.marks import CLEAN
 from xlabench.investigate.nan.report import FirstNan, Growth, Occurrence
 from xlabench.investigate.nan.taint import Taint
@@ -101,10 +102,10 @@ def _when(made: Occurrence, module: Module) -> list[int]:
 def _traced(run: Run, masked: bool) -> FirstNan | None:
     """The first NaN in the evaluator."""
     count = run.device_options.device_count
-    taints, watchers = [Taint(run) for _ in range(count)], dict[int, LoopWatcher]()
+    taints, watchers = [Taint(run) for _ in range(count)], dict[int, FastForward]()
 
-    def watcher(*arguments: Any, device: int, **keywords: Any) -> LoopWatcher:
-        watchers[device] = (LoopWatcher if masked else FastForward)(*arguments, device=device, **keywords)
+    def watcher(*arguments: Any, device: int, **keywords: Any) -> FastForward:
+        watchers[device] = FastForward(*arguments, may_skip=not masked, device=device, **keywords)
         return watchers[device]
 
     execute(run, taints.__getitem__, watcher)
@@ -182,7 +183,7 @@ def _with_zero(nan: FirstNan, masked: bool) -> FirstNan:
         return taint(stack, node, operands, value)
 
     try:
-        execute(run, {nan.device or 0: observe}.get, LoopWatcher if masked else FastForward)
+        execute(run, {nan.device or 0: observe}.get, functools.partial(FastForward, may_skip=not masked))
     except _Reached as reached:
         if (mark := reached.args[0]) != CLEAN:
             return replace(nan, zero=Occurrence.of(run.module, *taint.locate(mark)))
