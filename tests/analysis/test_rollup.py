@@ -1,7 +1,7 @@
 import pytest
 
 import xlabench as xb
-from xlabench.analysis.rollup import merged_scopes
+from xlabench.analysis.rollup import merged_scopes, scope_tree
 
 
 @pytest.mark.parametrize(
@@ -21,3 +21,11 @@ def test_merged_scopes(scopes, merged):
 def test_scopes_of_any_depth_can_be_shown():
     module = xb.parse(f'x = f32[8] parameter(0)  ROOT y = abs(x), metadata={{op_name="{"deep/" * 3000}abs"}}')
     assert "deep" in xb.views.html(xb.cost(module))
+
+
+def test_a_scope_whose_own_instructions_are_most_of_it_stays_in_the_outline():
+    module = xb.parse("""HloModule m
+        ENTRY e { x = f32[] parameter(0), metadata={op_name="f/block/mul"}
+                  ROOT y = f32[] negate(x), metadata={op_name="f/block/norm/neg"} }""")
+    tree = scope_tree([(module["x"], 90), (module["y"], 10)])
+    assert [(name, part.figure) for name, part in tree.outline(4)] == [("f/block", 100)]

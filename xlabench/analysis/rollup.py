@@ -79,7 +79,7 @@ class ScopeTree:
     def outline(self, most: int) -> list[tuple[str, ScopeTree]]:
         """Its largest parts with their paths. A part that is most of the whole gives way to its own parts."""
         parts = [(child.name, child) for child in self.children]
-        while parts and parts[0][1].children and parts[0][1].figure > 0.75 * self.figure:
+        while parts and sum(child.figure for child in parts[0][1].children) > 0.75 * self.figure:
             name, largest = parts.pop(0)
             parts += [(name + ("" if child.name[0] in "[." else "/") + child.name, child) for child in largest.children]
             parts.sort(key=lambda part: -part[1].figure)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from xlabench.analysis.cost import whose
 from xlabench.analysis.rollup import RolledUp, scope_tree
+from xlabench.analysis.stacks import stacked_value
 from xlabench.backends.units import bytes_text, text_table
 from xlabench.core import Displayable, Error
 from xlabench.ir import Instruction, Module
@@ -99,26 +100,37 @@ class Memory(RolledUp[int], Displayable):
         return self.argument_bytes + self.constant_bytes + self.result_bytes + self.temp_bytes
 
     def figures(self) -> list[tuple[Instruction, int]]:
-        """The bytes that are live at the peak."""
-        return [(buffer.instruction, buffer.size) for buffer in self.at_peak]
+        """The bytes that are live at the peak. A scan's stack counts for what computes its rows."""
+        return [(stacked_value(buffer.instruction, buffer.index), buffer.size) for buffer in self.at_peak]
+
+    @property
+    def has_scopes(self) -> bool:
+        return any(instruction.scope for instruction, _ in self.figures())
 
     def role(self, buffer: Buffer) -> str:
         """What a buffer is for, as one of `ROLES`."""
         if buffer.kind in ("argument", "constant") and buffer.instruction.node.has(Trait.GIVEN):
             return f"{buffer.kind}s"
-        made, last = buffer.instruction.metadata, self.steps[buffer.last].metadata
+        made, last = buffer.instruction.metadata, self.steps[self._last_use(buffer)].metadata
         if made.phase == "backward" and buffer.kind != "scratch":
             return "gradients"
-        if buffer.kind == "result" or buffer.last == len(self.steps) - 1 > buffer.first:
-            return "results" if buffer.kind != "temp" else "scratch"
         # What reads it last may be a kernel that goes on to the optimizer's update.
         is_forward = [each.phase == "forward" and "jvp(" in each.op_name for each in (made, last)]
-        return KEPT if is_forward == [True, False] and buffer.kind == "temp" else "scratch"
+        if buffer.kind == "temp":
+            return KEPT if is_forward == [True, False] else "scratch"
+        return "results" if buffer.kind == "result" or buffer.last == len(self.steps) - 1 > buffer.first else "scratch"
+
+    def _last_use(self, buffer: Buffer) -> int:
+        """A stack's memory is one buffer after another, as a loop updates it in place."""
+        if (value := stacked_value(buffer.instruction, buffer.index)) == buffer.instruction:
+            return buffer.last
+        same_place = (b for b in self.buffers if b.offset == buffer.offset and b.allocation is buffer.allocation)
+        return max(b.last for b in same_place if stacked_value(b.instruction, b.index) == value)
 
     def figures_by_role(self) -> dict[str, list[tuple[Instruction, int]]]:
         roles: dict[str, list[tuple[Instruction, int]]] = {role: [] for role in ROLES}
-        for buffer in self.at_peak:
-            roles[self.role(buffer)].append((buffer.instruction, buffer.size))
+        for buffer, figure in zip(self.at_peak, self.figures()):
+            roles[self.role(buffer)].append(figure)
         return {role: figures for role, figures in roles.items() if figures}
 
     def by_role(self) -> dict[str, int]:
@@ -152,7 +164,7 @@ class Memory(RolledUp[int], Displayable):
             f"{self.module.name} on {self.where}: " + ", ".join(f"{k} {bytes_text(n)}" for k, n in parts.items()),
             f"The peak is {bytes_text(self.peak_bytes)}, at %{self.steps[self.peak_step].name}:",
         ]
-        if any(buffer.instruction.scope for buffer in live):
+        if self.has_scopes:
             for role, figures in self.figures_by_role().items():
                 tree = scope_tree(figures)
                 lines.append(f"{bytes_text(tree.figure):>12}  {role}")

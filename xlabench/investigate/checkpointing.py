@@ -23,8 +23,8 @@ from xlabench.core import Error
 from xlabench.investigate.finding import Finding, WorkbenchCall
 from xlabench.ir import Module
 from xlabench.ir.module import check_module
-from xlabench.passes import CallInliner, Rematerialization
-from xlabench.passes.rematerialization import differentiated_scopes, prefixes
+from xlabench.passes import Rematerialization
+from xlabench.passes.rematerialization import differentiated_scopes, flattened, prefixes
 
 _KINDS_DROPPED = 4
 
@@ -61,7 +61,7 @@ class Checkpoints(Finding):
             return f"it fits in {limit} as it is, with a peak of {peak}"
         given = bytes_text(self.after.argument_bytes + self.after.result_bytes)
         fixed = f"arguments, and results that take no donated one's place, come to {given}"
-        if not self.scopes and any(buffer.instruction.scope for buffer in self.before.at_peak):
+        if not self.scopes and self.before.has_scopes:
             return f"no checkpoint lowers the peak of {peak} towards {limit}; {fixed}"
         if not self.scopes:
             return f"the peak of {peak} is over {limit}, and has no scopes to recompute; name some with jax.named_scope"
@@ -106,7 +106,7 @@ def rematerialize(
     if isinstance(limit_bytes, bool) or not isinstance(limit_bytes, numbers.Real) or not 0 < float(limit_bytes) < 2**63:
         raise Error(f"limit_bytes is a positive number of bytes, such as 80 << 30, not {limit_bytes!r}")
     chosen = find_backend(backend)
-    compiling, inlined = compile_options(module, chosen, options), CallInliner()(module)
+    compiling, inlined = compile_options(module, chosen, options), flattened(module)
 
     @functools.cache
     def planned(scopes: Scopes) -> tuple[Module, Memory]:
@@ -138,7 +138,7 @@ def _orders(module: Module, memory: Memory, counted: Cost, excess: int) -> list[
         held = itertools.accumulate((kept[scope] for scope in order), initial=0)
         return sum(flops[scope] for scope, so_far in zip(order, held) if so_far < excess)
 
-    levels = ([scope for scope in level if kept[scope]] for level in differentiated_scopes(module) if len(level) > 1)
+    levels = ([scope for scope in level if kept[scope]] for level in differentiated_scopes(module))
     orders = (tuple(sorted(level, key=lambda scope: flops[scope] / kept[scope])) for level in levels if level)
     return sorted(orders, key=likely_flops)
 

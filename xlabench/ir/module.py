@@ -302,7 +302,8 @@ class Instruction(Displayable):
         """Its own, completed by that of the calls around it."""
         if self.body.name == self.module.entry_name:
             return self.node.metadata
-        return self.node.metadata.within(self.module.contexts.get(self.body.name, NO_METADATA))
+        named_in = (self.node.metadata.op_name and fusion_around(self)) or self  # A fusion adds nothing to a name.
+        return self.node.metadata.within(self.module.contexts.get(named_in.body.name, NO_METADATA))
 
     @property
     def stack(self) -> tuple[Source, ...]:

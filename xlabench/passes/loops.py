@@ -69,6 +69,21 @@ class WhileLoop:
     def initial(self, index: int) -> Node:
         return self.known_initial(index) or self.editor.element(self.editor[self.node.operands[0]], index, self.node)
 
+    def carry(self, value: Node) -> Node:
+        """Add an invariant element to a state that is built by a tuple, and give it as the body sees it."""
+        kept = {i: i for i in range(len(self.node.shape.elements))}
+
+        def grow(editor: Editor, node: Node, *operands: str) -> Node:
+            return editor.update(node.name, operands=node.operands + operands, **_restated(node, kept, [value]))
+
+        grow(self.editor, self.editor[self.node.operands[0]], value.name)
+        grow(self.editor, self.node)
+        for inside in (self.edit("condition"), self.edit("body")):
+            state = grow(inside, next(node for node in inside if node.opcode == "parameter"))
+        carried = inside.element(state, len(kept), state)
+        grow(inside, inside[inside.root], carried.name)
+        return carried
+
     def restate(self, kept: Sequence[int], added: Mapping[str, Node] = {}) -> None:
         """Keep some elements of the state, and carry values from outside in the place of some of the body's.
 

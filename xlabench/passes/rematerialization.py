@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from xlabench.core import Error, did_you_mean
-from xlabench.ir import Editor, Metadata, Module, ModuleEditor, Node
+from xlabench.ir import Computation, Editor, Metadata, Module, ModuleEditor, Node
 from xlabench.ir.graph import post_order
 from xlabench.ops import Trait
 from xlabench.passes.base import Pass
 from xlabench.passes.call_inliner import CallInliner
+from xlabench.passes.scans import ScanPair, scan_pairs
+from xlabench.passes.tuple_simplifier import TupleSimplifier
+from xlabench.passes.while_simplifier import drop_unused_state
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Rematerialization(Pass):
         self._store_names("scopes")
 
     def __call__(self, module: Module) -> Module:
-        inlined = CallInliner()(module)
+        inlined = flattened(module)
         result = super().__call__(inlined)
         return module if result is inlined else result
 
@@ -37,13 +41,36 @@ class Rematerialization(Pass):
             if not (found := [scope for scope in known if scope == pattern or _matches(scope, pattern)]):
                 raise Error(f"no scope {pattern!r} has a forward and a backward pass{did_you_mean(pattern, known)}")
             chosen += found
-        editor = edit.edit(edit.module.entry_name)
-        members: dict[tuple[str, str], set[str]] = {}
-        for node in editor:
-            if scope := next((each for each in prefixes(node.metadata.scope) if each in chosen), None):
-                members.setdefault((scope, node.metadata.phase), set()).add(node.name)
-        for scope in dict.fromkeys(chosen):
-            _recompute(editor, scope, members.get((scope, "forward"), ()), members.get((scope, "backward"), ()))
+        contexts, scopes = edit.module.contexts, dict.fromkeys(chosen)
+        for name in _loop_bodies_and_entry(edit.module):
+            editor = edit.edit(name)
+            for pair in scan_pairs(editor, contexts[name]):
+                if scopes.keys().isdisjoint(prefixes(pair.context.scope)):  # Else the whole loop is recomputed.
+                    _recompute_in_scan(pair, scopes, contexts[name])
+            members = _members(editor, scopes, contexts[name])
+            for scope in scopes:
+                _recompute(editor, scope, members[scope, "forward"], members[scope, "backward"])
+            edit.commit(name)
+
+
+def flattened(module: Module) -> Module:
+    """With no calls, and none of the tuples that they leave, between a value and its users."""
+    return TupleSimplifier()(CallInliner()(module))
+
+
+def _loop_bodies_and_entry(module: Module) -> list[str]:
+    bodies = {node.attrs["body"] for node in module.nodes if node.opcode == "while"}
+    return [name for name in module.reachable if name in bodies or name == module.entry_name]
+
+
+def _members(nodes: Iterable[Node], scopes: Collection[str], context: Metadata) -> dict[tuple[str, str], set[str]]:
+    """The instructions of each scope and phase."""
+    members = defaultdict[tuple[str, str], set[str]](set)
+    for node in nodes:
+        metadata = node.metadata.within(context)
+        if scope := next((each for each in prefixes(metadata.scope) if each in scopes), None):
+            members[scope, metadata.phase].add(node.name)
+    return members
 
 
 def _matches(scope: str, pattern: str) -> bool:
@@ -57,14 +84,34 @@ def prefixes(scope: str) -> list[str]:
 
 
 def differentiated_scopes(module: Module) -> list[list[str]]:
-    """For each depth, the entry's scopes that have both passes. Calls must have been inlined."""
+    """For each depth, the scopes that have both passes. The module must be `flattened`."""
     phases: dict[str, set[str]] = {}
-    for node in module.entry_body.nodes:
-        for scope in prefixes(node.metadata.scope) if node.opcode != "parameter" else ():
-            phases.setdefault(scope, set()).add(node.metadata.phase)
+    for name in _loop_bodies_and_entry(module):
+        for each in Computation(module, module.bodies[name]).instructions:
+            for scope in prefixes(each.scope) if each.opcode != "parameter" else ():
+                phases.setdefault(scope, set()).add(each.phase)
     scopes = [scope for scope, seen in phases.items() if seen == {"forward", "backward"}]
     depths = sorted({scope.count("/") for scope in scopes})
     return [[scope for scope in scopes if scope.count("/") == depth] for depth in depths]
+
+
+def _recompute_in_scan(pair: ScanPair, scopes: Collection[str], context: Metadata) -> None:
+    """Each scope's forward pass moves into the backward loop, and the stacks that only it read go."""
+    writer, editor = pair.forward.edit("body"), pair.backward.edit("body")
+    forward = _members(pair.source.nodes, scopes, pair.context)
+    backward = _members(editor, scopes, pair.backward.node.metadata.within(context))
+    for scope in scopes:
+        within = {name for name in forward[scope, "forward"] if _can_repeat(writer, writer[name])}
+        users = backward[scope, "backward"]
+        reads = {value: read for value, read in pair.residuals.items() if users.intersection(editor.users(read))}
+        copies = pair.repeat([value for value in reads if value in within], within)
+        for value in reads.keys() & copies.keys():
+            for user in users.intersection(editor.users(reads[value])):
+                editor.replace_operand(user, reads[value], copies[value])
+        _recompute(editor, scope, copies.values(), users)
+    editor.remove_dead(list(pair.residuals.values()))
+    drop_unused_state(pair.backward)
+    drop_unused_state(pair.forward)
 
 
 def _recompute(editor: Editor, scope: str, forward: Collection[str], backward: Collection[str]) -> None:
@@ -92,7 +139,9 @@ def _recompute(editor: Editor, scope: str, forward: Collection[str], backward: C
 
 
 def _can_repeat(editor: Editor, node: Node) -> bool:
-    return not (node.has(Trait.GIVEN) or editor.has_control_edges(node) or editor.owner.has_side_effect(node))
+    is_state = node.opcode == "get-tuple-element" and editor[node.operands[0]].opcode == "parameter"
+    is_fixed = editor.has_control_edges(node) or editor.owner.has_side_effect(node)
+    return not (node.has(Trait.GIVEN) or is_state or is_fixed)
 
 
 def _is_generated(editor: Editor, node: Node) -> bool:

@@ -125,15 +125,14 @@ def memory_html(memory: Memory, selected: str | None = None) -> Html:
         "arena of temporaries": memory.temp_bytes,
     }
     step = next((i for i, each in enumerate(memory.steps) if each.path == selected), memory.peak_step)
-    has_scopes = any(buffer.instruction.scope for buffer in memory.at_peak)
     title = heading("Live at the peak", ["while ", link(memory.steps[memory.peak_step]), " runs"])
     largest = _live_table(memory, memory.peak_step, "Live at the peak", selected)
     return join(
         facts((name, bytes_text(size)) for name, size in sizes.items()),
-        (title, grouped_html(memory.figures_by_role(), bytes_text)) if has_scopes else None,
+        (title, grouped_html(memory.figures_by_role(), bytes_text)) if memory.has_scopes else None,
         chart_html(_chart(memory, boxes[:_MAX_BOXES]), selected),
         left_out(len(boxes) - _MAX_BOXES, "smaller buffer"),
-        fold("The largest buffers", largest) if has_scopes else largest,
+        fold("The largest buffers", largest) if memory.has_scopes else largest,
         _live_table(memory, step, "Live at the selection", selected) if step != memory.peak_step else None,
     )
 

@@ -71,7 +71,8 @@ def _buffers(
     for name, index, size, offset, shape in _VALUE.findall(text):
         if int(size) and (span := ranges.get((name, index or "{}"), (0, end) if allocation.kind != "temp" else None)):
             first, last = min(span[0], end), min(span[1], end)
-            buffer = Buffer(named.get(name, steps[first]), _shape(shape), int(size), allocation.kind)
+            path = tuple(map(int, re.findall(r"\d+", index))) if name in named else ()
+            buffer = Buffer(named.get(name, steps[first]), _shape(shape), int(size), allocation.kind, path)
             buffer.allocation, buffer.offset, buffer.first, buffer.last = allocation, int(offset), first, last
             places[buffer.offset].append(buffer)
     for sharing in places.values():  # What is written in place takes over its operand's memory, which counts once.

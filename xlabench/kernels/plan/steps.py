@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from xlabench.core import Array, Shape
+from xlabench.core.shape import ShapeIndex
 from xlabench.ir import Instruction, Module, Node
 from xlabench.kernels.task import Task
 
@@ -32,6 +33,8 @@ class Buffer:
     shape: Shape
     size: int
     kind: Kind
+    index: ShapeIndex = ()
+    """Which array of the instruction's result it is."""
     allocation: Allocation = field(init=False)
     offset: int = 0
     first: int = 0

@@ -13,6 +13,7 @@ from xlabench.analysis.schedule import control_flow_callees
 from xlabench.analysis.trip_count import trip_count
 from xlabench.core import Array, ElementType, Shape
 from xlabench.core.nesting import leaves, nest
+from xlabench.core.shape import ShapeIndex
 from xlabench.ir import Body, Instruction, Module, Node
 from xlabench.ir.graph import post_order
 from xlabench.kernels.plan.steps import Allocation, Branch, Buffer, Copy, Kind, Launch, Loop, Step, View
@@ -108,9 +109,9 @@ class ThunkEmitter:
         node = instruction.node
         state = leaves(self._fit(initial, node.shape, instruction))
         changed = [i for i, origin in enumerate(self._unchanged_results(node.attrs["body"])) if origin != i]
-        shapes = node.shape.arrays
+        shapes, indices = node.shape.arrays, [index for index, _ in node.shape.leaves()]
         for i in changed:
-            state[i] = self._copy(instruction, state[i], self._array(instruction, shapes[i]))
+            state[i] = self._copy(instruction, state[i], self._array(instruction, shapes[i], index=indices[i]))
         whole = nest(node.shape, iter(state))
         loop = Loop(instruction, [], Buffer(instruction, node.shape, 0, "temp"), [])
         if not self.module.has_side_effect(node):
@@ -214,12 +215,10 @@ class ThunkEmitter:
         return target
 
     def _new(self, instruction: Instruction, shape: Shape, kind: Kind = "temp") -> Views:
-        if shape.is_tuple:
-            return tuple([self._new(instruction, element, kind) for element in shape.elements])
-        return self._array(instruction, shape, kind)
+        return nest(shape, (self._array(instruction, array, kind, index) for index, array in shape.leaves()))
 
-    def _array(self, instruction: Instruction, shape: Shape, kind: Kind = "temp") -> View:
-        view = View(Buffer(instruction, shape, 0, kind), dense(shape))
+    def _array(self, instruction: Instruction, shape: Shape, kind: Kind = "temp", index: ShapeIndex = ()) -> View:
+        view = View(Buffer(instruction, shape, 0, kind, index), dense(shape))
         view.buffer.size = view.size if view.shape is shape else max(view.size, shape.byte_size)
         self.buffers.append(view.buffer)
         return view

@@ -1,0 +1,63 @@
+"""Memory and checkpoints of layers in a `lax.scan`, beside the same model with real checkpoints."""
+
+import numpy as np
+import pytest
+
+import xlabench as xb
+
+jax = pytest.importorskip("jax")
+jnp = jax.numpy
+
+LAYERS, ROWS, WIDE = 8, 200, 32
+ARGUMENTS = [np.random.default_rng(0).standard_normal(s, np.float32) / 4 for s in [(LAYERS, 8, WIDE), WIDE, (ROWS, 8)]]
+FORMS = [{}, {"reverse": True}, {"unroll": 2}, {"jitted": True}, {"accumulated": True}]
+
+
+def step(checkpointed=(), jitted=False, accumulated=False, **scan_options):
+    def scoped(name, function):
+        wrap = any(scope.endswith(name) for scope in checkpointed)
+        return jax.named_scope(name)(jax.checkpoint(function) if wrap else function)
+
+    def loss(weights, bias, x):
+        def layer(x, w):
+            hidden = scoped("up", lambda x, w: jax.nn.gelu(x @ w + bias))(x, w)
+            return x + scoped("down", lambda h, w: jnp.sin(h @ w.T))(hidden, w), None
+
+        def layers(x, weights):
+            return jax.lax.scan(scoped("layer", layer), x, weights, **scan_options)[0]
+
+        return (scoped("model", jax.jit(layers) if jitted else layers)(x, weights) ** 2).mean()
+
+    def in_two_batches(weights, bias, x):
+        return jax.lax.scan(lambda g, x: (g + jax.grad(loss)(weights, bias, x), None), 0 * weights, x.reshape(2, -1, 8))
+
+    return xb.from_jax(in_two_batches if accumulated else jax.grad(loss, (0, 1)), *ARGUMENTS)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "xla-cpu"])
+@pytest.mark.parametrize("form", FORMS[:4], ids=str)
+def test_a_stack_counts_for_what_computes_its_rows(form, backend):
+    plan = xb.memory(step(**form), backend)
+    scopes, roles, stack = plan.by_scope(), plan.by_role(), LAYERS * ROWS * WIDE * 4
+    assert next(iter(scopes)) == "model/layer/up" and scopes["model/layer/up"] >= 4 * stack
+    assert set(scopes) <= {"", "weights", "bias", "x", "model", "model/layer", "model/layer/up", "model/layer/down"}
+    assert roles["kept for the backward pass"] >= 4 * stack and "model/layer/up" in repr(plan)
+
+
+@pytest.mark.parametrize(
+    "scopes", [["model/layer"], ["model/layer/up"], ["model/layer/up", "model/layer/down"]], ids=str
+)
+@pytest.mark.parametrize("form", FORMS, ids=str)
+def test_recomputing_keeps_the_values_and_costs_what_real_checkpoints_do(form, scopes):
+    given, real = step(**form), step(scopes, **form)
+    foretold = xb.optimize(given, [xb.passes.Rematerialization(scopes)])
+    assert xb.evaluate(foretold, *ARGUMENTS) == xb.evaluate(given, *ARGUMENTS)
+    assert xb.cost(foretold).flops == pytest.approx(xb.cost(real).flops, rel=0.01)
+    before, after, wanted = (xb.memory(module).peak_bytes for module in (given, foretold, real))
+    assert before - after == pytest.approx(before - wanted, rel=0.1)
+
+
+def test_the_advice_names_the_scanned_layer():
+    given = step()
+    advice = xb.rematerialize(given, xb.memory(given).peak_bytes // 5)
+    assert advice.fits and advice.scopes == ("model/layer",)
