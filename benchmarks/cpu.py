@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 import xlabench as xb
-from xlabench.backends.cpu.runtime.affinity import available_threads
+from xlabench.backends.cpu.host import available_threads
 from xlabench.backends.units import seconds_text
 
 WORKLOADS = Path(__file__).parent / "workloads"

@@ -223,7 +223,7 @@ class Builder:
             parameter.name: (x if x.shape == parameter.shape else self.add("copy", x, shape=parameter.shape)).name
             for x, parameter in zip(inputs, body.parameters)
         }
-        self._nodes += [node.with_inputs(names) for node in body.nodes if node.opcode != "parameter"]
+        self._nodes += [node.with_inputs(names) for node in body.nodes if node.name not in names]
         root = names.get(body.root, body.root)
         return Tracer(self, next(node for node in reversed(self._nodes) if node.name == root))
 

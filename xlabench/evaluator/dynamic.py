@@ -8,9 +8,9 @@ import numpy as np
 from xlabench.core import Array, Shape, ShapeError, Value
 from xlabench.ops import Op, Site, Trait
 from xlabench.ops.attributes import PadDim
-from xlabench.ops.contraction import dot_dimensions
 from xlabench.ops.movement import pad_array
 from xlabench.ops.numeric import box
+from xlabench.ops.record import same_index
 
 
 def at_actual_size(op: Op, site: Site, *operands: Value) -> Value:
@@ -41,19 +41,17 @@ def _at_bound(x: Array, shape: Shape) -> Array:
 
 def _cropped(op: Op, site: Site, operands: Sequence[Array]) -> list[Array]:
     """A static operand, such as a broadcast constant, cut to the size of the dynamic one that it is paired with."""
-    sizes = [list(x.shape) for x in operands]
-    if op.has(Trait.ELEMENTWISE | Trait.ZIPS):
-        common = [min(each) for each in zip(*filter(None, sizes))]
-        sizes = [common if own else own for own in sizes]
-    elif op.opcode == "dot":
-        left, right = (batch + contracting for batch, _, contracting in (dot_dimensions(site, s) for s in (0, 1)))
-        for i, j in zip(left, right):
-            sizes[0][i] = sizes[1][j] = min(sizes[0][i], sizes[1][j])
-    elif op.opcode == "concatenate":
-        for d in set(range(len(sizes[0]))) - set(site["dimensions"]):
-            least = min(own[d] for own in sizes)
-            sizes = [[*own[:d], least, *own[d + 1 :]] for own in sizes]
-    return [box(x, map(slice, own)) for x, own in zip(operands, sizes)]
+    loops: Sequence[Sequence[int]]
+    if indexing := same_index if op.has(Trait.ZIPS) else op.indexing:
+        loops = indexing(site).operands
+    elif op.opcode == "concatenate":  # Along its dimension, each operand has a loop of its own.
+        loops = [[-1 - n if d in site["dimensions"] else d for d in range(x.ndim)] for n, x in enumerate(operands)]
+    else:
+        return list(operands)
+    least: dict[int, int] = {}
+    for own, x in zip(loops, operands):
+        least |= {loop: min(size, least.get(loop, size)) for loop, size in zip(own, x.shape)}
+    return [box(x, [slice(least[loop]) for loop in own]) for own, x in zip(loops, operands)]
 
 
 def _stated(op: Op, site: Site, operands: Sequence[Array]) -> Shape:

@@ -31,7 +31,7 @@ def operands_text(node: Node) -> str:
     if node.opcode == "parameter":
         return str(node.attrs["number"])
     if node.opcode == "constant":
-        return "{...}" if node.attrs["value"] is None else literal_text(node.attrs["value"])
+        return "{...}" if node.is_elided else literal_text(node.attrs["value"])
     return ", ".join([f"%{name}" for name in node.operands])
 
 

@@ -2,8 +2,7 @@
 
 from xlabench.backends.backend import Backend
 from xlabench.backends.cpu.generate import scratch_bytes
-from xlabench.backends.cpu.host import this_host
-from xlabench.backends.cpu.runtime.affinity import available_threads
+from xlabench.backends.cpu.host import available_threads, this_host
 from xlabench.backends.executable import Executable
 from xlabench.backends.memory_report import Memory
 from xlabench.backends.options import CompileOptions

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -63,3 +64,8 @@ def this_host() -> Host:
     if triple.startswith("aarch64") and "linux" in triple:  # LLVM does not ask the kernel about this one.
         reported = {**reported, "dotprod": bool(ctypes.CDLL(None).getauxval(_AT_HWCAP) & _HWCAP_ASIMDDP)}
     return host_of(triple, binding.get_host_cpu_name(), reported)
+
+
+def available_threads() -> int:
+    """How many this process may run at once."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -125,7 +125,7 @@ class XlaExecutable(Executable):
     def _roofline(self) -> Roofline:
         if self.card:
             return roofline_of(self.card)
-        from xlabench.backends.cpu.runtime.affinity import available_threads
+        from xlabench.backends.cpu.host import available_threads
         from xlabench.backends.cpu.runtime.roofline import measure_roofline  # It loads LLVM.
         from xlabench.backends.cpu.runtime.threads import thread_pool
 

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from xlabench.backends.cpu.host import Host, this_host
+from xlabench.backends.cpu.host import Host, available_threads, this_host
 from xlabench.backends.cpu.kernel import ALIGNMENT
-from xlabench.backends.cpu.runtime.affinity import available_threads
 from xlabench.backends.cpu.runtime.arguments import Binder
 from xlabench.backends.cpu.runtime.compilation import KernelCompiler
 from xlabench.backends.cpu.runtime.native import native
