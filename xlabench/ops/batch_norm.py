@@ -77,22 +77,20 @@ def _triple_shape(site: Site) -> Shape:
 
 @op(
     "batch-norm-inference",
-    5,
     _inference_shape,
     attributes=_ATTRIBUTES,
     traits=Trait.CHANGES_TYPE,
     flops=lambda site: 4 * site.operands[0].size,
     examples=["f32[4,3] batch-norm-inference(f32[4,3], f32[3], f32[3], f32[3], f32[3]), epsilon=4.0, feature_index=1"],
 )
-def _inference(site: Site, *operands: Array) -> Value:
+def _inference(site: Site, x: Array, scale: Array, offset: Array, mean: Array, variance: Array) -> Value:
     """(operand - mean) / sqrt(variance + epsilon) * scale + offset, from (operand, scale, offset, mean, variance)."""
-    x, scale, offset, mean, variance = widen_together(*operands)
+    x, scale, offset, mean, variance = widen_together(x, scale, offset, mean, variance)
     return normalize(x, scale, offset, mean, inverse_deviation(variance, site["epsilon"]), site["feature_index"])
 
 
 @op(
     "batch-norm-training",
-    3,
     _triple_shape,
     attributes=_ATTRIBUTES,
     flops=lambda site: 8 * site.operands[0].size,
@@ -100,16 +98,15 @@ def _inference(site: Site, *operands: Array) -> Value:
         "(f32[4,3], f32[3], f32[3]) batch-norm-training(f32[4,3], f32[3], f32[3]), epsilon=0.01, feature_index=1"
     ],
 )
-def _training(site: Site, *operands: Array) -> Value:
+def _training(site: Site, x: Array, scale: Array, offset: Array) -> Value:
     """The operand normalized by its own statistics, then scaled and offset; with its mean and variance."""
-    (x, scale, offset), feature = widen_together(*operands), site["feature_index"]
+    (x, scale, offset), feature = widen_together(x, scale, offset), site["feature_index"]
     mean, variance = moments(x, feature)
     return normalize(x, scale, offset, mean, inverse_deviation(variance, site["epsilon"]), feature), mean, variance
 
 
 @op(
     "batch-norm-grad",
-    5,
     _triple_shape,
     attributes=_ATTRIBUTES,
     flops=lambda site: 9 * site.operands[0].size,
@@ -118,7 +115,7 @@ def _training(site: Site, *operands: Array) -> Value:
         "feature_index=1"
     ],
 )
-def _grad(site: Site, *operands: Array) -> Value:
+def _grad(site: Site, x: Array, scale: Array, mean: Array, variance: Array, grad: Array) -> Value:
     """The gradients of the operand, scale and offset, from (operand, scale, mean, variance, output gradient)."""
-    x, scale, mean, variance, grad = widen_together(*operands)
+    x, scale, mean, variance, grad = widen_together(x, scale, mean, variance, grad)
     return gradients(x, scale, mean, inverse_deviation(variance, site["epsilon"]), grad, site["feature_index"])

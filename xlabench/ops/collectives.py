@@ -33,13 +33,13 @@ _REDUCER = {"to_apply": Attribute(CALLEE, "Combines two devices' elements.")}
 _DIMENSION = {"dimensions": Attribute(INTS, "The one dimension along which the devices' parts lie.")}
 
 
-@op("replica-id", 0, lambda site: Shape.array("u32"), traits=Trait.SIDE_EFFECT, examples=["u32[] replica-id()"])
+@op("replica-id", lambda site: Shape.array("u32"), traits=Trait.SIDE_EFFECT, examples=["u32[] replica-id()"])
 def _replica_id(site: Site) -> Array:
     """The number of the replica that runs it."""
     return np.array(site.runtime.device // site.runtime.options.partitions, np.uint32)
 
 
-@op("partition-id", 0, lambda site: Shape.array("u32"), traits=Trait.SIDE_EFFECT, examples=["u32[] partition-id()"])
+@op("partition-id", lambda site: Shape.array("u32"), traits=Trait.SIDE_EFFECT, examples=["u32[] partition-id()"])
 def _partition_id(site: Site) -> Array:
     """The number of the partition that runs it."""
     return np.array(site.runtime.device % site.runtime.options.partitions, np.uint32)
@@ -102,7 +102,6 @@ for _opcode, _summary in (
 ):
     op(
         _opcode,
-        None,
         _all_reduce_shape,
         summary=_summary,
         attributes=_GLOBAL | _REDUCER,
@@ -120,7 +119,6 @@ def _all_gather_shape(site: Site) -> Shape:
 
 @op(
     "all-gather",
-    None,
     _all_gather_shape,
     attributes=_GLOBAL | _DIMENSION,
     traits=_COLLECTIVE,
@@ -144,7 +142,6 @@ def _reduce_scatter_shape(site: Site) -> Shape:
 
 @op(
     "reduce-scatter",
-    None,
     _reduce_scatter_shape,
     attributes=_GLOBAL | _DIMENSION | _REDUCER,
     traits=_COLLECTIVE | Trait.APPLIES_SCALARS,
@@ -175,7 +172,6 @@ def _all_to_all_shape(site: Site) -> Shape:
 
 @op(
     "all-to-all",
-    None,
     _all_to_all_shape,
     attributes={**_GROUPS, "dimensions": Attribute(INTS, "The dimension to split; none sends whole operands.", ())},
     traits=_COLLECTIVE,
@@ -209,19 +205,20 @@ def _ragged_all_to_all_shape(site: Site) -> Shape:
 
 @op(
     "ragged-all-to-all",
-    6,
     _ragged_all_to_all_shape,
     attributes=_GROUPS,
     traits=_COLLECTIVE,
     examples=["f32[5] ragged-all-to-all(f32[4], f32[5], s32[1]={1}, s32[1]={2}, s32[1]={3}, s32[1]={2})"],
 )
-def _ragged_all_to_all(site: Site, *operands: Array) -> Array:
+def _ragged_all_to_all(
+    site: Site, x: Array, output: Array, starts: Array, sizes: Array, offsets: Array, _: Array
+) -> Array:
     """Runs of rows sent between devices: (input, output, input offsets, send sizes, output offsets, receive sizes)."""
-    (sources, _, *tables), place = _from_group(site, operands)
-    result, result_type = convert(operands[1], site.shape.element_type).copy(), site.shape.element_type
-    if operands[2].size % len(sources):
-        raise EvaluationError(f"cannot split {operands[2].size} runs among {len(sources)} devices")
-    for source, *runs in zip(sources, *tables[:3]):
+    (sources, *tables), place = _from_group(site, (x, starts, sizes, offsets))
+    result, result_type = convert(output, site.shape.element_type).copy(), site.shape.element_type
+    if starts.size % len(sources):
+        raise EvaluationError(f"cannot split {starts.size} runs among {len(sources)} devices")
+    for source, *runs in zip(sources, *tables):
         for start, size, offset in zip(*(np.split(widen(table), len(sources))[place].tolist() for table in runs)):
             if min(start, size, offset) < 0 or start + size > len(source) or offset + size > len(result):
                 raise EvaluationError(f"cannot move {size} rows from row {start} to row {offset}")
@@ -236,7 +233,6 @@ def _broadcast_shape(site: Site) -> Shape:
 
 @op(
     "collective-broadcast",
-    None,
     _broadcast_shape,
     attributes={**_GROUPS, "has_dynamic_root": Attribute(BOOL, "Whether a last operand names the sender.", False)},
     traits=_COLLECTIVE,
@@ -265,7 +261,6 @@ def _permute_shape(site: Site) -> Shape:
 
 @op(
     "collective-permute",
-    None,
     _permute_shape,
     attributes={
         **_CHANNEL,

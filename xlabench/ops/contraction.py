@@ -117,7 +117,6 @@ DOT_ATTRIBUTES = {
 
 @op(
     "dot",
-    2,
     dot_shape,
     attributes=DOT_ATTRIBUTES,
     traits=Trait.CONTRACTION | Trait.CHANGES_TYPE,
@@ -192,7 +191,6 @@ CONVOLUTION_ATTRIBUTES = {
 
 @op(
     "convolution",
-    2,
     _convolution_shape,
     attributes=CONVOLUTION_ATTRIBUTES,
     traits=Trait.CONTRACTION | Trait.CHANGES_TYPE,

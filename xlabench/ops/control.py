@@ -26,7 +26,6 @@ from xlabench.ops.traits import Trait
 
 @op(
     "call",
-    None,
     lambda site: check_call(site.callee("to_apply"), site.operands),
     attributes={"to_apply": Attribute(CALLEE, "The computation to run.")},
     traits=Trait.ANY_SIZE | Trait.CONTROL_FLOW | Trait.CALLS,
@@ -39,7 +38,6 @@ def _call(site: Site, *arguments: Value) -> Value:
 
 @op(
     "fusion",
-    None,
     lambda site: check_call(site.callee("calls"), site.operands),
     attributes={
         "kind": Attribute(choice("kLoop", "kInput", "kOutput", "kCustom"), "What the kernel is built around."),
@@ -61,7 +59,6 @@ def _while_shape(site: Site) -> Shape:
 
 @op(
     "while",
-    1,
     _while_shape,
     attributes={
         "condition": Attribute(CALLEE, "Says whether to run the body again."),
@@ -107,7 +104,6 @@ def _conditional_shape(site: Site) -> Shape:
 
 @op(
     "conditional",
-    None,
     _conditional_shape,
     attributes={
         "true_computation": Attribute(CALLEE, "Runs on the second operand where a pred selector is true.", None),
@@ -140,7 +136,6 @@ def _map_shape(site: Site) -> Shape:
 
 @op(
     "map",
-    None,
     _map_shape,
     attributes={
         "dimensions": Attribute(INTS, "Every dimension, in order.", ()),
@@ -179,7 +174,6 @@ def _scan_shape(site: Site) -> Shape:
 
 @op(
     "scan",
-    None,
     _scan_shape,
     attributes={
         "dimensions": Attribute(INTS, "The one dimension to step along."),

@@ -17,7 +17,6 @@ def _convert_shape(site: Site) -> Shape:
 
 @op(
     "convert",
-    1,
     _convert_shape,
     traits=Trait.ELEMENTWISE | Trait.CHANGES_TYPE | Trait.FIXED_TYPES,
     flops=one_per_element,
@@ -42,7 +41,6 @@ def bitcast_convert_shape(operand: Shape, to: ElementType) -> Shape:
 
 @op(
     "bitcast-convert",
-    1,
     lambda site: bitcast_convert_shape(arrays(site)[0], stated_array(site).element_type),
     traits=Trait.ELEMENTWISE | Trait.CHANGES_TYPE | Trait.FIXED_TYPES | Trait.READS_BITS,
     examples=[
@@ -72,7 +70,6 @@ def _reduce_precision_shape(site: Site) -> Shape:
 
 @op(
     "reduce-precision",
-    1,
     _reduce_precision_shape,
     attributes={
         "exponent_bits": Attribute(INT, "The width of the exponent to imitate."),
@@ -109,7 +106,6 @@ def _stochastic_convert_shape(site: Site) -> Shape:
 
 @op(
     "stochastic-convert",
-    2,
     _stochastic_convert_shape,
     traits=Trait.ELEMENTWISE,
     flops=one_per_element,

@@ -45,7 +45,6 @@ def _ragged_dot_shape(site: Site) -> Shape:
 
 @op(
     "ragged-dot",
-    3,
     _ragged_dot_shape,
     attributes={
         **DOT_ATTRIBUTES,
@@ -105,7 +104,6 @@ def _scaled_dot_shape(site: Site) -> Shape:
 
 @op(
     "scaled-dot",
-    4,
     _scaled_dot_shape,
     attributes=DOT_ATTRIBUTES,
     flops=dot_flops,
@@ -114,10 +112,10 @@ def _scaled_dot_shape(site: Site) -> Shape:
         "rhs_contracting_dims={0}"
     ],
 )
-def _scaled_dot(site: Site, lhs: Array, rhs: Array, *scales: Array) -> Array:
+def _scaled_dot(site: Site, lhs: Array, rhs: Array, lhs_scale: Array, rhs_scale: Array) -> Array:
     """A dot of operands that are first multiplied by their scales, each of which covers a block of elements."""
     scaled = []
-    for operand, blocks in zip((lhs, rhs), scales):
+    for operand, blocks in ((lhs, lhs_scale), (rhs, rhs_scale)):
         x, scale = widen_together(operand, blocks)
         for axis, count in enumerate(scale.shape):
             scale = scale.repeat(x.shape[axis] // count, axis)

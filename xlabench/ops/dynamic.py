@@ -23,7 +23,6 @@ def _get_size_shape(site: Site) -> Shape:
 
 @op(
     "get-dimension-size",
-    1,
     _get_size_shape,
     attributes=_DIMENSION,
     traits=Trait.ANY_SIZE,
@@ -48,7 +47,6 @@ def _checked_size(size: Array, bound: int) -> int:
 
 @op(
     "set-dimension-size",
-    2,
     _set_size_shape,
     attributes=_DIMENSION,
     traits=Trait.ANY_SIZE,
@@ -74,7 +72,6 @@ def _dynamic_reshape_shape(site: Site) -> Shape:
 
 @op(
     "dynamic-reshape",
-    None,
     _dynamic_reshape_shape,
     traits=Trait.ANY_SIZE,
     examples=["f32[<=2,3] dynamic-reshape(f32[6], s32[]=2, s32[]=3)"],

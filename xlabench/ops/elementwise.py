@@ -154,7 +154,6 @@ _COMPARED_TYPES = {None: ANY, "FLOAT": INEXACT, "TOTALORDER": ANY, "SIGNED": "s"
 
 @op(
     "compare",
-    2,
     lambda site: same_shape(site, _COMPARED_TYPES[site["type"]]).with_type(ElementType.PRED),
     attributes={
         "direction": Attribute(choice(*_COMPARISONS), "Which comparison to make."),
@@ -183,7 +182,6 @@ def _select_shape(site: Site) -> Shape:
 
 @op(
     "select",
-    3,
     _select_shape,
     traits=Trait.ELEMENTWISE,
     flops=one_per_element,
@@ -204,7 +202,6 @@ def _clamp_shape(site: Site) -> Shape:
 
 @op(
     "clamp",
-    3,
     _clamp_shape,
     traits=Trait.ELEMENTWISE | Trait.PICKS_OPERAND,
     flops=lambda site: 2 * site.shape.size,

@@ -61,7 +61,6 @@ def _dynamic_slice_shape(site: Site) -> Shape:
 
 @op(
     "dynamic-slice",
-    None,
     _dynamic_slice_shape,
     attributes={"dynamic_slice_sizes": Attribute(INTS, "The size of the slice in each dimension.")},
     traits=Trait.MOVES_DATA | Trait.READS_PART | Trait.KEEPS_DIMENSIONS,
@@ -80,7 +79,6 @@ def _dynamic_update_slice_shape(site: Site) -> Shape:
 
 @op(
     "dynamic-update-slice",
-    None,
     _dynamic_update_slice_shape,
     traits=Trait.MOVES_DATA | Trait.UPDATES,
     data_operands=slice(2),
@@ -192,7 +190,6 @@ def _gather_shape(site: Site) -> Shape:
 
 @op(
     "gather",
-    2,
     _gather_shape,
     attributes={
         **_GATHER_NUMBERS,
@@ -246,7 +243,6 @@ def _scatter_shape(site: Site) -> Shape:
 
 @op(
     "scatter",
-    None,
     _scatter_shape,
     attributes={
         **_SCATTER_NUMBERS,

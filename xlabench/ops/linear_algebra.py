@@ -28,7 +28,6 @@ def adjoint(a: Array) -> Array:
 
 @op(
     "cholesky",
-    1,
     lambda site: _square(arrays(site)[0]),
     attributes={"lower": _LOWER},
     flops=lambda site: site.shape.size * site.shape.dimensions[-1] // 3,
@@ -72,7 +71,6 @@ def solve_triangular(a: Array, b: Array, *, left: bool, lower: bool, unit: bool,
 
 @op(
     "triangular-solve",
-    2,
     _triangular_solve_shape,
     attributes={
         "left_side": Attribute(BOOL, "Whether to solve a x = b, rather than x a = b.", False),
@@ -111,7 +109,6 @@ def _fft_shape(site: Site) -> Shape:
 
 @op(
     "fft",
-    1,
     _fft_shape,
     attributes={
         "fft_type": Attribute(choice(*_TRANSFORMS), "Forward or inverse, and whether the signal is real."),

@@ -5,7 +5,7 @@ import numpy as np
 from xlabench.core import Array, Literal, Shape, ShapeError, Value
 from xlabench.core.integers import ceil_div
 from xlabench.ops.attributes import INTS, PADDING, SLICE, Attribute, PadDim
-from xlabench.ops.checks import arrays, check_dimensions, common_type, listed, single_dimension, stated_array
+from xlabench.ops.checks import arrays, check_dimensions, common_type, listed, resized, single_dimension, stated_array
 from xlabench.ops.numeric import box, convert
 from xlabench.ops.record import Indexing, Site, inverse, op, same_index
 from xlabench.ops.traits import Trait
@@ -15,7 +15,6 @@ _VIEW = Trait.MOVES_DATA | Trait.VIEW
 
 @op(
     "copy",
-    1,
     lambda site: site.operands[0],
     traits=_VIEW | Trait.ANY_SIZE,
     indexing=same_index,
@@ -35,7 +34,6 @@ def _bitcast_shape(site: Site) -> Shape:
 
 @op(
     "bitcast",
-    1,
     _bitcast_shape,
     traits=_VIEW | Trait.FORWARDS | Trait.CHANGES_TYPE | Trait.READS_BITS | Trait.FREE_WHEN_FUSED,
     examples=["f32[3,2]{0,1} bitcast(f32[2,3]{1,0})"],
@@ -56,7 +54,6 @@ def _broadcast_shape(site: Site) -> Shape:
 
 @op(
     "broadcast",
-    1,
     _broadcast_shape,
     attributes={"dimensions": Attribute(INTS, "The result dimension that each operand dimension becomes.")},
     traits=_VIEW | Trait.GENERATED | Trait.FREE_WHEN_FUSED,
@@ -77,7 +74,13 @@ def _reshape_shape(site: Site) -> Shape:
     return site.shape.with_type(operand.element_type)
 
 
-@op("reshape", 1, _reshape_shape, traits=_VIEW | Trait.FREE_WHEN_FUSED, examples=["f32[3,2] reshape(f32[2,3])"])
+@op(
+    "reshape",
+    _reshape_shape,
+    traits=_VIEW | Trait.FREE_WHEN_FUSED,
+    is_bitcast=lambda site: site.operands[0].reshape_is_bitcast(site.shape),
+    examples=["f32[3,2] reshape(f32[2,3])"],
+)
 def _reshape(site: Site, x: Array) -> Array:
     """The same elements, in logical row-major order, with other dimensions."""
     return x.reshape(site.shape.dimensions)
@@ -92,11 +95,11 @@ def _transpose_shape(site: Site) -> Shape:
 
 @op(
     "transpose",
-    1,
     _transpose_shape,
     attributes={"dimensions": Attribute(INTS, "The operand dimension that each result dimension comes from.")},
     traits=_VIEW,
     indexing=lambda site: Indexing([inverse(site["dimensions"])]),
+    is_bitcast=lambda site: site.operands[0].transpose_is_bitcast(site.shape, site["dimensions"]),
     examples=["f32[3,2] transpose(f32[2,3]), dimensions={1,0}"],
 )
 def _transpose(site: Site, x: Array) -> Array:
@@ -112,7 +115,6 @@ def _reverse_shape(site: Site) -> Shape:
 
 @op(
     "reverse",
-    1,
     _reverse_shape,
     attributes={"dimensions": Attribute(INTS, "The dimensions to flip.")},
     traits=_VIEW | Trait.KEEPS_DIMENSIONS,
@@ -133,7 +135,6 @@ def _slice_shape(site: Site) -> Shape:
 
 @op(
     "slice",
-    1,
     _slice_shape,
     attributes={"slice": Attribute(SLICE, "[start:limit:stride] for each dimension.")},
     traits=_VIEW | Trait.READS_PART | Trait.KEEPS_DIMENSIONS | Trait.FREE_WHEN_FUSED,
@@ -149,14 +150,11 @@ def _concatenate_shape(site: Site) -> Shape:
     axis = single_dimension(site, operands[0].rank)
     if len({(s.rank, s.dimensions[:axis], s.dimensions[axis + 1 :]) for s in operands}) > 1:
         raise ShapeError(f"needs operands that differ only in dimension {axis}, got {listed(operands)}")
-    sizes = list(operands[0].dimensions)
-    sizes[axis] = sum(s.dimensions[axis] for s in operands)
-    return Shape.array(common_type(operands), sizes)
+    return resized(operands[0], axis, sum(s.dimensions[axis] for s in operands)).with_type(common_type(operands))
 
 
 @op(
     "concatenate",
-    None,
     _concatenate_shape,
     attributes={"dimensions": Attribute(INTS, "The one dimension along which to join.")},
     traits=Trait.MOVES_DATA | Trait.KEEPS_DIMENSIONS,
@@ -199,7 +197,6 @@ def _pad_shape(site: Site) -> Shape:
 
 @op(
     "pad",
-    2,
     _pad_shape,
     attributes={"padding": Attribute(PADDING, "low_high_interior for each dimension; a negative edge crops.", ())},
     traits=Trait.MOVES_DATA | Trait.KEEPS_DIMENSIONS,

@@ -30,7 +30,6 @@ def _rng_shape(site: Site) -> Shape:
 
 @op(
     "rng",
-    2,
     _rng_shape,
     attributes={"distribution": Attribute(choice("rng_uniform", "rng_normal"), "What the two operands mean.")},
     traits=Trait.SIDE_EFFECT,
@@ -120,7 +119,6 @@ def _bit_generator_shape(site: Site) -> Shape:
 
 @op(
     "rng-bit-generator",
-    1,
     _bit_generator_shape,
     attributes={"algorithm": Attribute(choice("rng_default", "rng_three_fry", "rng_philox"), "The default is Philox.")},
     flops=lambda site: parts_of(site.shape)[-1].size,
@@ -142,7 +140,6 @@ def _bit_generator(site: Site, state: Array) -> Value:
 
 @op(
     "rng-get-and-update-state",
-    0,
     lambda site: Shape.array("u64", [2]),
     attributes={"delta": Attribute(INT, "How far to advance the state.")},
     traits=Trait.SIDE_EFFECT,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -151,6 +152,8 @@ class Op:
     """The operands whose elements an op that `MOVES_DATA` moves. The others say where from or where to."""
     indexing: Callable[[Site], Indexing] | None = None
     """For an op that indexes each dimension of its operands by one loop, as it is. An elementwise op need not say."""
+    is_bitcast: Callable[[Site], bool] | None = None
+    """For an op that only relabels its operand's elements: whether these layouts let it leave them where they are."""
     callee_attributes: tuple[str, ...] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -234,24 +237,17 @@ def opcode_hint(opcode: str) -> str:
     return f"; did you mean {intended!r}?" if intended else ""
 
 
-def op(
-    opcode: str,
-    arity: int | None,
-    infer: ShapeRule,
-    *,
-    summary: str = "",
-    attributes: Mapping[str, Attribute] = {},
-    traits: Trait = Trait.NONE,
-    flops: Callable[[Site], int] = no_flops,
-    examples: Sequence[str] = (),
-    data_operands: slice = slice(1),
-    indexing: Callable[[Site], Indexing] | None = None,
-) -> Callable[[NumpyRule], NumpyRule]:
-    """Register the decorated NumPy rule as an opcode. Its docstring is the summary."""
+def op(opcode: str, infer: ShapeRule, *, summary: str = "", **fields: Any) -> Callable[[NumpyRule], NumpyRule]:
+    """Register the decorated NumPy rule as an opcode, with any further fields of `Op`.
+
+    The rule's docstring is the summary, and its parameters after the site give the arity.
+    """
 
     def decorate(rule: NumpyRule) -> NumpyRule:
         doc = summary or " ".join((rule.__doc__ or "").split())
-        register(Op(opcode, doc, arity, infer, rule, attributes, traits, flops, examples, data_operands, indexing))
+        parameters = inspect.getfullargspec(rule)
+        arity = None if parameters.varargs else len(parameters.args) - 1
+        register(Op(opcode, doc, arity, infer, rule, **fields))
         return rule
 
     return decorate

@@ -62,7 +62,6 @@ def _reduce_indexing(site: Site) -> Indexing:
 
 @op(
     "reduce",
-    None,
     _reduce_shape,
     attributes={"dimensions": Attribute(INTS, "The dimensions to reduce away."), "to_apply": _REDUCER},
     traits=Trait.REDUCTION | Trait.ZIPS | Trait.APPLIES_SCALARS,
@@ -136,7 +135,6 @@ def _slide(combine: Combine, parts: Sequence[Array], axis: int, dim: WindowDim, 
 
 @op(
     "reduce-window",
-    None,
     _reduce_window_shape,
     attributes={"window": Attribute(WINDOW, "The window in each dimension.", ()), "to_apply": _REDUCER},
     traits=Trait.REDUCTION | Trait.KEEPS_DIMENSIONS | Trait.ZIPS | Trait.APPLIES_SCALARS,
@@ -170,12 +168,8 @@ def _reduce_window(site: Site, *operands: Array) -> Value:
                 parts = [parts[0].astype(np.result_type(parts[0], np.float64))]
             # Each window is then one element of the running totals.
             parts = scan(combine, parts, axis, direction)
-            ends = (
-                (dim.pad_low - dim.size + 1, dim.pad_high)
-                if direction > 0
-                else (dim.pad_low, dim.pad_high - dim.size + 1)
-            )
-            dim = WindowDim(1, stride=dim.stride, pad_low=ends[0], pad_high=ends[1])
+            before, after = (dim.size - 1, 0) if direction > 0 else (0, dim.size - 1)
+            dim = WindowDim(1, dim.stride, dim.pad_low - before, dim.pad_high - after)
         if any(window_padding(dim)):
             padding = tuple(window_padding(dim) if d == axis else PadDim(0, 0) for d in range(len(window)))
             parts = [pad_array(x, fill.astype(x.dtype), padding) for x, fill in zip(parts, fills)]
@@ -195,7 +189,6 @@ def _select_and_scatter_shape(site: Site) -> Shape:
 
 @op(
     "select-and-scatter",
-    3,
     _select_and_scatter_shape,
     attributes={
         "window": Attribute(WINDOW, "The window in each dimension.", ()),

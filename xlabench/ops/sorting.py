@@ -103,7 +103,6 @@ def _sorted_order(rows: Sequence[Array], precedes: Precedes) -> Array:
 
 @op(
     "sort",
-    None,
     _sort_shape,
     attributes={
         "dimensions": Attribute(INTS, "The one dimension to sort along."),
@@ -148,7 +147,6 @@ def top_k(x: Array, k: int, largest: bool = True) -> tuple[Array, Array]:
 
 @op(
     "topk",
-    1,
     _topk_shape,
     attributes={
         "k": Attribute(INT, "How many elements to keep."),

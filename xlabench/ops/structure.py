@@ -19,7 +19,6 @@ ELIDED_CONSTANT = (
 
 @op(
     "parameter",
-    0,
     lambda site: site.shape,
     attributes={"number": Attribute(INLINE, "Which argument this is.")},
     traits=Trait.GIVEN | Trait.FIXED_TYPES,
@@ -39,7 +38,6 @@ def _constant_shape(site: Site) -> Shape:
 
 @op(
     "constant",
-    0,
     _constant_shape,
     attributes={"value": Attribute(INLINE, "The literal, or None where the text elided it.")},
     traits=Trait.GIVEN | Trait.FIXED_TYPES | Trait.GENERATED | Trait.FREE_WHEN_FUSED,
@@ -59,7 +57,6 @@ def _iota_shape(site: Site) -> Shape:
 
 @op(
     "iota",
-    0,
     _iota_shape,
     attributes={"iota_dimension": Attribute(INT, "The dimension along which it counts.")},
     traits=Trait.GENERATED | Trait.FREE_WHEN_FUSED,
@@ -74,7 +71,6 @@ def _iota(site: Site) -> Array:
 
 @op(
     "tuple",
-    None,
     lambda site: Shape.tuple_of(site.operands),
     traits=_STRUCTURAL | Trait.ANY_SIZE,
     examples=["(f32[2], s32[]) tuple(f32[2], s32[])"],
@@ -93,7 +89,6 @@ def _element_shape(site: Site) -> Shape:
 
 @op(
     "get-tuple-element",
-    1,
     _element_shape,
     attributes={"index": Attribute(INT, "Which element to take.")},
     traits=_STRUCTURAL,
@@ -114,7 +109,6 @@ def _tuple_select_shape(site: Site) -> Shape:
 
 @op(
     "tuple-select",
-    3,
     _tuple_select_shape,
     traits=Trait.FIXED_TYPES | Trait.ANY_SIZE,
     examples=["(f32[2], s32[]) tuple-select(pred[], (f32[2], s32[]), (f32[2], s32[]))"],
@@ -124,7 +118,7 @@ def _tuple_select(site: Site, condition: Array, on_true: Value, on_false: Value)
     return on_true if condition else on_false
 
 
-@op("after-all", None, lambda site: Shape.token(), examples=["token[] after-all(token[], token[])"])
+@op("after-all", lambda site: Shape.token(), examples=["token[] after-all(token[], token[])"])
 def _after_all(site: Site, *tokens: Value) -> Value:
     """A token that is ready when all of its operands are."""
     return TOKEN
@@ -136,11 +130,7 @@ def _add_dependency_shape(site: Site) -> Shape:
 
 
 @op(
-    "add-dependency",
-    2,
-    _add_dependency_shape,
-    traits=_PASSES_THROUGH,
-    examples=["f32[2] add-dependency(f32[2], token[])"],
+    "add-dependency", _add_dependency_shape, traits=_PASSES_THROUGH, examples=["f32[2] add-dependency(f32[2], token[])"]
 )
 def _add_dependency(site: Site, x: Value, token: Value) -> Value:
     """Its first operand, once the token is ready."""
@@ -149,7 +139,6 @@ def _add_dependency(site: Site, x: Value, token: Value) -> Value:
 
 @op(
     "opt-barrier",
-    1,
     lambda site: site.operands[0],
     traits=_PASSES_THROUGH,
     examples=["(f32[2], s32[]) opt-barrier((f32[2], s32[]))"],
@@ -161,7 +150,6 @@ def _opt_barrier(site: Site, x: Value) -> Value:
 
 @op(
     "domain",
-    1,
     lambda site: site.operands[0],
     attributes={"domain": Attribute(TEXT, "The sharding on each side.", "")},
     traits=_PASSES_THROUGH,

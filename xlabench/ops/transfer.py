@@ -60,7 +60,7 @@ def _infeed_shape(site: Site) -> Shape:
     return Shape.tuple_of([_stated_data(site), Shape.token()]) if _has_token(site, 0) else site.shape
 
 
-@op("infeed", None, _infeed_shape, traits=_TRANSFER, examples=["(f32[2], token[]) infeed(token[])"])
+@op("infeed", _infeed_shape, traits=_TRANSFER, examples=["(f32[2], token[]) infeed(token[])"])
 def _infeed(site: Site, *token: Value) -> Value:
     """The next value of the run's infeed queue, and a token."""
     return (_take_from_host(site, site.shape.elements[0]), TOKEN) if token else _take_from_host(site, site.shape)
@@ -68,7 +68,6 @@ def _infeed(site: Site, *token: Value) -> Value:
 
 @op(
     "outfeed",
-    None,
     lambda site: Shape.token() if _has_token(site, 1) else Shape.tuple_of([]),
     traits=_TRANSFER | Trait.ANY_SIZE,
     examples=["token[] outfeed(f32[2], token[])"],
@@ -111,7 +110,6 @@ def _pairs(site: Site) -> list[tuple[int, int]]:
 
 @op(
     "send",
-    None,
     _send_shape,
     attributes=_CHANNEL,
     traits=_TRANSFER | Trait.ANY_SIZE,
@@ -131,7 +129,6 @@ def _send(site: Site, value: Value, *token: Value) -> Value:
 
 @op(
     "send-done",
-    1,
     lambda site: Shape.token() if _transferred(site)[1] else Shape.tuple_of([]),
     attributes=_CHANNEL,
     traits=_TRANSFER | Trait.CONTINUES,
@@ -144,7 +141,6 @@ def _send_done(site: Site, transfer: Value) -> Value:
 
 @op(
     "recv",
-    None,
     lambda site: _in_flight(_stated_data(site), _has_token(site, 0)),
     attributes=_CHANNEL,
     traits=_TRANSFER,
@@ -158,7 +154,6 @@ def _recv(site: Site, *token: Value) -> Value:
 
 @op(
     "recv-done",
-    1,
     _recv_done_shape,
     attributes=_CHANNEL,
     traits=_TRANSFER | Trait.CONTINUES,

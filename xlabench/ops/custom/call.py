@@ -196,7 +196,6 @@ _LABELS = Codec(
 
 @op(
     "custom-call",
-    None,
     _custom_call_shape,
     attributes={
         **CONVOLUTION_ATTRIBUTES,

@@ -6,7 +6,7 @@ from typing import Any
 from xlabench.analysis.why import CONFLICT
 from xlabench.core import Shape
 from xlabench.ir import Editor, Node, Origin
-from xlabench.ops import Trait
+from xlabench.ops import Site, Trait
 from xlabench.passes.layout.constraints import BodyLayouts
 from xlabench.passes.layout.explain import Explainer
 from xlabench.passes.layout.network import LogicalBuffer, Tree, laid_out
@@ -41,10 +41,12 @@ class LayoutWriter:
             editor.owner.use_rule("propagation")
             note = self.explainer().chain(tree) if isinstance(tree, LogicalBuffer) else f"its elements make it {shape}"
             node = editor.update(node.name, note=note, shape=shape, attrs=_attrs(node, shape))
-        if node.opcode in ("transpose", "reshape") and _is_bitcast(node, operand := editor[node.operands[0]].shape):
-            editor.owner.use_rule(f"{node.opcode}-to-bitcast")
-            note = f"{operand} and {shape} are the same bytes"
-            node = editor.update(node.name, note=note, opcode="bitcast", attrs={})
+        if node.op and node.op.is_bitcast:
+            operand = editor[node.operands[0]].shape
+            if not (operand.dynamic or shape.dynamic) and node.op.is_bitcast(Site((operand,), node.attrs, shape, {})):
+                editor.owner.use_rule(f"{node.opcode}-to-bitcast")
+                note = f"{operand} and {shape} are the same bytes"
+                node = editor.update(node.name, note=note, opcode="bitcast", attrs={})
         return node
 
     def _keep_pin(self, node: Node) -> None:
@@ -104,14 +106,5 @@ class LayoutWriter:
 
 
 def _attrs(node: Node, shape: Shape) -> Any:
-    if node.opcode == "constant" and node.attrs["value"] is not None and shape.is_array:
-        return {"value": node.attrs["value"].with_layout(shape.layout)}
-    return node.attrs
-
-
-def _is_bitcast(node: Node, operand: Shape) -> bool:
-    if operand.dynamic or node.shape.dynamic:
-        return False
-    if node.opcode == "transpose":
-        return operand.transpose_is_bitcast(node.shape, node.attrs["dimensions"])
-    return operand.reshape_is_bitcast(node.shape)
+    literal = node.attrs.get("value")
+    return {"value": literal.with_layout(shape.layout)} if literal is not None and shape.is_array else node.attrs
