@@ -99,3 +99,17 @@ LOOP = """HloModule m, is_scheduled=true
 def test_a_copy_of_xlas_is_explained_without_its_dump(name, words):
     answer = xb.why(xb.parse(LOOP), name)
     assert words in answer.summary and words.partition(";")[0] in xb.views.html(answer)
+
+
+def test_a_copy_names_the_tuple_in_which_its_value_stands_twice():
+    module = xb.parse("""HloModule m, is_scheduled=true
+    ENTRY e {
+      a = f32[8] parameter(0)
+      n = f32[8] negate(a)
+      c = f32[8] copy(n)
+      one = (f32[8]) tuple(n)
+      other = (f32[8]) tuple(c)
+      both = (f32[8], f32[8]) tuple(n, c)
+      ROOT r = tuple(one, other, both)
+    }""")
+    assert "%n stands twice in %both" in xb.why(module, "c").summary

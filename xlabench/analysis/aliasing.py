@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container
 
 from xlabench.core import Shape
 from xlabench.core.nesting import leaves, nest
@@ -18,11 +18,7 @@ SHORT_ROW = 4
 """Kernels spell out a reduction of up to so many elements for each use, so it may read after a write."""
 
 
-def arrays_of(shape: Shape) -> list[Shape]:
-    return shape.arrays
-
-
-def unchanged_results(body: Body, callees: Mapping[str, list[int | None]]) -> list[int | None]:
+def unchanged_results(body: Body, of_callee: Callable[[str], list[int | None]]) -> list[int | None]:
     """For each array of a computation's result, the array of its parameters that it is, if any."""
     numbers = itertools.count()
     origins = {parameter.name: nest(parameter.shape, numbers) for parameter in body.parameters}
@@ -30,7 +26,7 @@ def unchanged_results(body: Body, callees: Mapping[str, list[int | None]]) -> li
 
     def through(callee: str, *operands: object) -> list[int | None]:
         given = leaves(operands)
-        return [None if number is None else given[number] for number in callees[callee]]
+        return [None if number is None else given[number] for number in of_callee(callee)]
 
     for node in body.nodes:
         if node.name in origins:
@@ -43,7 +39,7 @@ def unchanged_results(body: Body, callees: Mapping[str, list[int | None]]) -> li
             found = through(node.attrs["to_apply"], *operands)
         elif node.opcode == "while":
             state = leaves(operands[0])
-            found = [state[i] if kept == i else None for i, kept in enumerate(callees[node.attrs["body"]])]
+            found = [state[i] if kept == i else None for i, kept in enumerate(of_callee(node.attrs["body"]))]
         elif node.opcode == "conditional":
             choices = map(through, branches(node.attrs), operands[1:])
             found = [each[0] if len(set(each)) == 1 else None for each in zip(*choices)]
@@ -76,9 +72,8 @@ def updated_parameters(kernel: Body) -> tuple[int, ...]:
         return ()
     targets = [kernel[name] for name in root.operands[:count]]
     for target, output in zip(targets, root.shape.arrays):
-        if target.opcode != "parameter" or root.operands.count(target.name) > 1:
-            return ()
-        if target.shape.element_type is not output.element_type or not _lie_alike(target.shape, output):
+        fits = target.shape.element_type is output.element_type and _lie_alike(target.shape, output)
+        if not fits or target.opcode != "parameter" or root.operands.count(target.name) > 1:
             return ()
         if not all(user == root.name or _reads_the_window(kernel[user], kernel) for user in kernel.users[target.name]):
             return ()
@@ -119,14 +114,12 @@ def _read_elementwise(kernel: Body, sink: Node | None, also: Container[str] = ()
     for node in reversed(kernel.nodes):
         if transparent.issuperset(kernel.users[node.name]):
             local.add(node.name)
-            is_elementwise = node.has(Trait.ELEMENTWISE) and not _regroups_bytes(node, kernel)
+            # Between widths, a bitcast-convert adds or drops a dimension.
+            regroups = node.has(Trait.READS_BITS) and node.shape.rank != kernel[node.operands[0]].shape.rank
+            is_elementwise = node.has(Trait.ELEMENTWISE) and not regroups
             if is_elementwise or node is sink or node.name in also:
                 transparent.add(node.name)
     return local
-
-
-def _regroups_bytes(node: Node, kernel: Body) -> bool:
-    return node.opcode == "bitcast-convert" and node.shape.rank != kernel[node.operands[0]].shape.rank
 
 
 def _lie_alike(a: Shape, b: Shape) -> bool:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+import functools
+from collections.abc import Iterator
 
 from xlabench.analysis.aliasing import update_count
+from xlabench.analysis.walks import reached
 from xlabench.ir import Instruction
 from xlabench.ir.module import fusion_around
 from xlabench.ops import Trait
 
-_FARTHEST = 2000
-"""How many instructions a search may visit."""
+nearest = functools.partial(reached, limit=2000)
+"""A search for an explanation, which need not go far."""
 
 Chains = tuple[tuple[str, ...], tuple[str, ...]]
 
@@ -25,7 +26,7 @@ def layout_chains(copy: Instruction) -> Chains | None:
     maker = next((each for each in nearest([source], _sources) if not _sources(each)), source)
     taker = next((each for each in nearest(_users(copy), _onward) if not _onward(each)), None)
     if maker.opcode == "parameter":
-        caller = "the caller" if maker.body.name == maker.module.entry_name else f"%{maker.body.name}'s caller"
+        caller = "the caller" if maker.is_argument else f"%{maker.body.name}'s caller"
         given = f"{caller} passes {maker.label} as {has}"
     else:
         given = f"{named(maker)} gives {has}{_why_that_layout(maker)}"
@@ -51,14 +52,19 @@ def _follows_layout(instruction: Instruction) -> bool:
 
 def _sources(instruction: Instruction) -> list[Instruction]:
     """The operands whose layout it merely takes over. A broadcast wants none."""
-    if instruction.opcode == "parameter" and (fusion := fusion_around(instruction)):
-        return [fusion.operands[instruction.node.attrs["number"]]]
+    if (fusion := fusion_around(instruction)) and (passed := _passed(fusion, instruction)):
+        return passed
     if instruction.opcode == "get-tuple-element":
         whole = instruction.operands[0]
         return [whole.operands[instruction.node.attrs["index"]] if whole.opcode == "tuple" else whole]
     layout = instruction.shape.layout
     operands = instruction.operands if _follows_layout(instruction) else ()
     return [each for each in operands if each.shape.layout == layout and not each.node.has(Trait.GENERATED)]
+
+
+def _passed(call: Instruction, inside: Instruction) -> list[Instruction]:
+    """The operand of a call that an instruction of its callee stands for, if that is a parameter."""
+    return [call.operands[inside.node.attrs["number"]]] if inside.opcode == "parameter" else []
 
 
 def _onward(instruction: Instruction) -> list[Instruction]:
@@ -77,18 +83,8 @@ def _readers_in(user: Instruction, operand: Instruction) -> list[Instruction]:
         return [user]
     parameters = zip(user.called_computations[0].parameters, user.operands)
     inside = [parameter for parameter, each in parameters if each == operand]
-    reached = nearest(inside, lambda each: each.users if each in inside or each.opcode == "bitcast" else ())
-    return [each for each in reached if each not in inside and each.opcode != "bitcast"] or [user]
-
-
-def nearest(starts: Iterable[Instruction], step: Callable[[Instruction], Iterable[Instruction]]) -> list[Instruction]:
-    """All that some steps reach, the nearest first, up to a limit."""
-    waiting, seen = deque(starts), dict[Instruction, None]()
-    while waiting and len(seen) < _FARTHEST:
-        if (each := waiting.popleft()) not in seen:
-            seen[each] = None
-            waiting += step(each)
-    return list(seen)
+    views = nearest(inside, lambda each: [user for user in each.users if user.opcode == "bitcast"])
+    return [reader for each in views for reader in each.users if reader not in views] or [user]
 
 
 def named(instruction: Instruction) -> str:
@@ -98,14 +94,11 @@ def named(instruction: Instruction) -> str:
 
 def why_not_in_place(copy: Instruction) -> str | None:
     """For a copy that keeps its layout, what forbids using its operand's own buffer."""
+    sources = list(copy.operands)
     if copy == copy.computation.root and (fusion := fusion_around(copy)):
-        inside = copy.operands[0]
-        if inside.opcode != "parameter":
-            return None
-        copy, source = fusion, fusion.operands[inside.node.attrs["number"]]
-    else:
-        source = copy.operands[0]
-    earlier = nearest([source], lambda each: _same_array(each)[:1])
+        copy, sources = fusion, _passed(fusion, sources[0])
+    if not (earlier := nearest(sources, lambda each: _same_array(each)[:1])):
+        return None
     later = nearest([copy], lambda each: [user for user in each.users if each in _same_array(user)])
     chain = {*earlier, *later}
     updates = [each for each in (*later[1:], *earlier) if _updated(each)]
@@ -116,13 +109,13 @@ def why_not_in_place(copy: Instruction) -> str | None:
     written = f"{named(_inner(updates[0]))} writes in place" if updates else "the result needs a buffer of its own"
     if origin.opcode == "constant":
         return f"{written}, and %{origin.name} is a constant"
-    if origin.opcode == "parameter" and origin.body.name == origin.module.entry_name:
+    if origin.is_argument:
         if origin.node.attrs["number"] not in origin.module.donated:
             return f"{written}, and the argument {origin.label} is not donated"
         return f"the argument {origin.label} is donated, and is still needed when the result is written over it"
-    holders = [user for each in chain for user in each.users if user.opcode == "tuple"]
-    if any(sum(each in chain for each in holder.operands) > 1 for holder in holders):
-        return f"%{origin.name} stands twice in %{holders[0].name}, and each place needs a buffer of its own"
+    for holder in (user for each in (*later, *earlier) for user in each.users if user.opcode == "tuple"):
+        if sum(each in chain for each in holder.operands) > 1:
+            return f"%{origin.name} stands twice in %{holder.name}, and each place needs a buffer of its own"
     return _loop_state(copy, chain)
 
 
@@ -136,7 +129,7 @@ def _loop_state(copy: Instruction, chain: set[Instruction]) -> str | None:
         if index is not None and (part in chain or root.operands[index] in chain):
             new = nearest([root.operands[index]], lambda each: each.operands if _is_copy(each) else ())[-1]
             olds = set(nearest([part], lambda each: filter(_is_copy, each.users)))
-            reader = next((inner for _, inner in _readers(olds, {*olds, new}) if inner.opcode != "tuple"), None)
+            reader = next((inner for inner in _readers(olds, {*olds, new}) if inner.opcode != "tuple"), None)
             old = f"{named(reader)} still reads the old one" if reader else "the old one is still needed"
             return f"%{new.name} is the loop's next value for element {index} of its state, while {old}"
     return None
@@ -161,8 +154,7 @@ def _updated(instruction: Instruction) -> list[Instruction]:
     targets = list(inner.operands[: update_count(inner.node)])
     if inner == instruction:
         return targets
-    origins = (each.through("bitcast") for each in targets)
-    return [instruction.operands[each.node.attrs["number"]] for each in origins if each.opcode == "parameter"]
+    return [operand for each in targets for operand in _passed(instruction, each.through("bitcast"))]
 
 
 def _same_array(instruction: Instruction) -> list[Instruction]:
@@ -178,13 +170,10 @@ def _late_reader(update: Instruction, chain: set[Instruction]) -> Instruction | 
     olds = set(nearest([update], lambda each: [x for x in _same_array(each) if x in chain])[1:])
     olds |= set(nearest(olds, lambda each: filter(_is_copy, each.users)))
     done = set(nearest([update], lambda each: each.operands))
-    readers = [(user in done, inner) for user, inner in _readers(olds, chain | olds)]
-    return next((inner for is_done, inner in readers if not is_done), None)
+    return next(_readers(olds, chain | olds | done), None)
 
 
-def _readers(values: set[Instruction], skipped: set[Instruction]) -> Iterator[tuple[Instruction, Instruction]]:
-    """Each user of some values, with the instruction inside it that reads."""
+def _readers(values: set[Instruction], skipped: set[Instruction]) -> Iterator[Instruction]:
+    """For each user of some values, the instruction inside it that reads."""
     for value in sorted(values, key=lambda each: each.name):
-        for user in value.users:
-            if user not in skipped:
-                yield user, _readers_in(user, value)[0]
+        yield from (_readers_in(user, value)[0] for user in value.users if user not in skipped)

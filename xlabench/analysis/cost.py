@@ -91,8 +91,11 @@ def cost(subject: Module | Instruction) -> Cost:
                 work = max(totals[name] for name in node.callees)
             elif node.opcode == "fusion":
                 work = Work(totals[node.attrs["calls"]].flops, fusion_bytes(module.bodies[node.attrs["calls"]]))
+            elif node.has(Trait.GIVEN | Trait.FORWARDS):
+                work = Work()
             else:
-                work = _own_work(node, body, module.bodies)
+                read, written = _traffic(node, body)
+                work = Work(node.op.flops(body.site(node, module.bodies)) if node.op else 0, sum(read) + written)
             works.append(by_path.setdefault(f"{body.name}/{node.name}", work))
         totals[body.name] = _sum(works)
     total = totals[module.entry_name] if isinstance(subject, Module) else by_path[subject.path]
@@ -107,13 +110,6 @@ def check_bounded(module: Module) -> None:
 
 def _sum(works: list[Work]) -> Work:
     return Work(sum([work.flops for work in works]), sum([work.bytes_accessed for work in works]))
-
-
-def _own_work(node: Node, body: Body, bodies: Mapping[str, Body]) -> Work:
-    if node.has(Trait.GIVEN | Trait.FORWARDS):
-        return Work()
-    read, written = _traffic(node, body)
-    return Work(node.op.flops(body.site(node, bodies)) if node.op else 0, sum(read) + written)
 
 
 def fusion_flops(body: Body, bodies: Mapping[str, Body]) -> int:

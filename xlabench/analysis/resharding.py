@@ -60,11 +60,8 @@ def causes_at(user: Instruction) -> Iterator[Cause]:
             elif isinstance(label, str):
                 yield Cause("sum", axis, value, user)
                 if len(partners) == 1:  # XLA may gather this operand rather than cut up the other.
-                    yield (
-                        Cause("whole", axis, value, user)
-                        if result is None
-                        else Cause("disagreement", axis, value, user, user)
-                    )
+                    kind: Kind = "whole" if result is None else "disagreement"
+                    yield Cause(kind, axis, value, user, None if result is None else user)
             elif label != result:
                 yield Cause("disagreement", axis, value, user, user)
 
@@ -148,7 +145,7 @@ def _identity(instruction: Instruction) -> Hashable:
 
 
 def _first_array(value: Instruction) -> Shape:
-    return next(value.shape.leaves(), ((), value.shape))[1]
+    return next(iter(value.shape.arrays), value.shape)
 
 
 def _labels(user: Instruction, number: int) -> list[int | str]:
@@ -158,17 +155,18 @@ def _labels(user: Instruction, number: int) -> list[int | str]:
     if node.op and node.op.indexing:
         loops = node.op.indexing(Site(operands, node.attrs, result, {})).operands[number]
         return [loop if loop < result.rank else f"summed {loop}" for loop in loops]
-    if user.opcode == "sort":
-        return ["needed" if d in node.attrs["dimensions"] else d for d in dimensions]
-    if user.opcode == "reduce-window":
-        return ["needed" if each.size > 1 else d for d, each in zip(dimensions, node.attrs["window"])]
-    if user.opcode == "reshape":
-        starts = {math.prod(result.dimensions[:d]): d for d in range(result.rank)}
-        found = [starts.get(math.prod(shape.dimensions[:d])) for d in dimensions]
-        parts = user.operands[0].sharding.tiles if user.operands[0].sharding else (1,) * shape.rank
-        return ["needed" if d is None or result.dimensions[d] % n else d for d, n in zip(found, parts)]
+    match user.opcode:
+        case "sort":
+            return ["needed" if d in node.attrs["dimensions"] else d for d in dimensions]
+        case "reduce-window":
+            return ["needed" if each.size > 1 else d for d, each in zip(dimensions, node.attrs["window"])]
+        case "reshape":
+            starts = {math.prod(result.dimensions[:d]): d for d in range(result.rank)}
+            found = [starts.get(math.prod(shape.dimensions[:d])) for d in dimensions]
+            parts = user.operands[0].sharding.tiles if user.operands[0].sharding else (1,) * shape.rank
+            return ["needed" if d is None or result.dimensions[d] % n else d for d, n in zip(found, parts)]
     # Of any other op, only the sizes tell. What has gone is summed if the op sums at all.
     lost = "summed" if node.has(Trait.CONTRACTION | Trait.SCATTERS) or user.opcode == "gather" else "needed"
-    is_opaque = user.opcode == "custom-call" or not (node.has(Trait.MOVES_DATA | Trait.REDUCTION) or lost == "summed")
+    is_opaque = not (node.has(Trait.MOVES_DATA | Trait.REDUCTION) or lost == "summed")
     same = [[e for e in range(result.rank) if result.dimensions[e] == size] for size in shape.dimensions]
     return [lost if is_opaque or not each else d if d in each else each[0] for d, each in zip(dimensions, same)]

@@ -24,9 +24,7 @@ def place(instruction: Instruction) -> tuple[str, ...]:
     if instruction.argument:
         return tuple(_PATH_STEP.findall(instruction.argument))
     scope = instruction.scope
-    if not scope and instruction.opcode == "fusion":
-        inside = reversed(instruction.called_computations[0].body.nodes)
-        scope = next(filter(None, (node.metadata.scope for node in inside)), "")
+    scope = scope or next(filter(None, (each.node.metadata.scope for each in instruction.fused_instructions[::-1])), "")
     return tuple(scope.split("/")) if scope else ()
 
 

@@ -20,6 +20,7 @@ class Scheduling:
     def __init__(self, body: Body, module: Module) -> None:
         self._nodes = body.nodes
         numbers = {node.name: number for number, node in enumerate(body.nodes)}
+        self._parameters = {numbers[node.name] for node in body.parameters}
         self._before = [[numbers[name] for name in dict.fromkeys(n.operands + n.control)] for n in body.nodes]
         effects = [number for number, node in enumerate(body.nodes) if module.has_side_effect(node)]
         for earlier, later in itertools.pairwise(effects):
@@ -72,11 +73,10 @@ class Scheduling:
 
     def _cost(self, order: Sequence[int]) -> tuple[int, int]:
         uses, sizes = self._uses.copy(), self._sizes
-        parameters = [n for n, node in enumerate(self._nodes) if node.opcode == "parameter"]
-        live = peak = sum([sizes[array] for number in parameters for array in self._makes[number]])
+        live = peak = sum([sizes[array] for number in self._parameters for array in self._makes[number]])
         copied = 0
         for number in order:
-            made = self._makes[number] if self._nodes[number].opcode != "parameter" else []
+            made = [] if number in self._parameters else self._makes[number]
             live += sum([sizes[array] for array in made])
             in_place = sum([sizes[array] for array in self._updates[number] if uses[array] == 1])
             copied += sum([sizes[array] for array in self._updates[number]]) - in_place
@@ -98,7 +98,7 @@ class Scheduling:
             growth -= sum([sizes[array] for array in self._reads[number] if uses[array] == 1])
             if any(uses[array] > 1 and sizes[array] for array in self._updates[number]):
                 heapq.heappush(ready, (2, 0, number))
-            elif growth <= 0 or self._nodes[number].opcode == "parameter":
+            elif growth <= 0 or number in self._parameters:
                 heapq.heappush(ready, (0, 0, number))
             else:
                 heapq.heappush(ready, (1, rank(number, growth), number))
@@ -128,13 +128,12 @@ class Scheduling:
         depths: list[int] = []
         for before in self._before:
             depths.append(1 + max([depths[earlier] for earlier in before], default=0))
-        numbers = {node.name: number for number, node in enumerate(self._nodes)}
 
-        def deepest_first(among: list[int]) -> list[str]:
-            return [self._nodes[number].name for number in sorted(among, key=lambda number: -depths[number])]
+        def deepest_first(among: list[int]) -> list[int]:
+            return sorted(among, key=depths.__getitem__, reverse=True)
 
         ends = deepest_first([number for number, after in enumerate(self._after) if not after])
-        return [numbers[name] for name in post_order(ends, lambda name: deepest_first(self._before[numbers[name]]))]
+        return post_order(ends, lambda number: deepest_first(self._before[number]))
 
 
 def _updated_operands(node: Node, module: Module) -> Sequence[int]:

@@ -9,6 +9,7 @@ from xlabench.ir import Body, Node
 from xlabench.ops import Trait
 
 _MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE"}
+_SIGNS = {"add": 1, "subtract": -1}
 
 
 def expected_trip_count(loop: Node, caller: Body, bodies: Mapping[str, Body]) -> int | None:
@@ -21,25 +22,24 @@ def expected_trip_count(loop: Node, caller: Body, bodies: Mapping[str, Body]) ->
 def trip_count(loop: Node, caller: Body, bodies: Mapping[str, Body]) -> int | None:
     """The iterations of a `while` that steps an integer by a constant from one constant to another, else None."""
     condition, body = bodies[loop.attrs["condition"]], bodies[loop.attrs["body"]]
-    state = caller.through(loop.operands[0], "copy")
+    state, root = caller.through(loop.operands[0], "copy"), body[body.root]
     test, operands = _operation(condition, condition.root, bodies)
     direction = test.attrs.get("direction")
-    if state.opcode != "tuple" or test.opcode != "compare" or direction not in _MIRRORED:
+    if not state.opcode == root.opcode == "tuple" or direction not in _MIRRORED:
         return None
-    if operands[0].opcode == "constant":
+    if _integer(operands[0]) is not None:
         operands, direction = operands[::-1], _MIRRORED[direction]
-    index, root = _state_index(operands[0], condition), body[body.root]
-    if index is None or root.opcode != "tuple":
+    if (index := _state_index(operands[0], condition)) is None:
         return None
     update, terms = _operation(body, root.operands[index], bodies)
-    if update.opcode == "add" and terms[0].opcode == "constant":
+    if update.has(Trait.COMMUTATIVE) and _integer(terms[0]) is not None:
         terms = terms[::-1]
-    if update.opcode not in ("add", "subtract") or _state_index(terms[0], body) != index:
+    if update.opcode not in _SIGNS or _state_index(terms[0], body) != index:
         return None
     start, stop, step = map(_integer, (caller.through(state.operands[index], "copy"), operands[1], terms[1]))
     if start is None or stop is None or step is None:
         return None
-    step, sign = step if update.opcode == "add" else -step, 1 if direction[0] == "L" else -1
+    step, sign = step * _SIGNS[update.opcode], 1 if direction[0] == "L" else -1
     if step * sign <= 0:
         return None
     count = max(0, ceil_div(stop - start + (sign if direction[1] == "E" else 0), step))
@@ -61,10 +61,9 @@ def _operation(body: Body, name: str, bodies: Mapping[str, Body]) -> tuple[Node,
 
 
 def _state_index(node: Node, body: Body) -> int | None:
-    is_state = node.opcode == "get-tuple-element" and body[node.operands[0]].opcode == "parameter"
-    return int(node.attrs["index"]) if is_state else None
+    return node.attrs.get("index") if node.operands == (body.parameters[0].name,) else None
 
 
 def _integer(node: Node) -> int | None:
-    known = node.opcode == "constant" and node.attrs["value"] is not None and node.shape.element_type.is_integer
-    return int(node.attrs["value"].value) if known else None
+    literal = node.attrs.get("value")
+    return int(literal.value) if literal is not None and node.shape.element_type.is_integer else None

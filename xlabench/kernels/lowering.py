@@ -75,24 +75,25 @@ class Lowering(StageWriter):
             if not tensor.has(Trait.SCATTERS) and 2 * tensor.operands[1].shape.size >= tensor.shape.size:
                 return False  # One pass that selects beats a copy that is then mostly overwritten.
             self.write(tensor.operands[: len(targets)], targets)
-        if tensor.opcode == "dynamic-update-slice":
-            operand, update, *starts = tensor.operands
-            self.write([update], targets, self.run(box_start(operand, starts, update.sizes)))
-        elif tensor.opcode == "concatenate":
-            corner, (axis,) = [Index()] * len(tensor.sizes), tensor["dimensions"]
-            for part in tensor.operands:
-                self.write([part], targets, corner)
-                corner[axis] += part.sizes[axis]
-        elif tensor.opcode == "scatter":
-            self._scatter(tensor, targets)
-        elif tensor.opcode == "select-and-scatter":
-            self._select_and_scatter(tensor, targets[0])
-        elif scan_directions(tensor):
-            write_scan(self, tensor, targets)
-        elif tensor.opcode == "fft":
-            write_fft(self, tensor, targets[0])
-        else:
-            return False
+        match tensor.opcode:
+            case "dynamic-update-slice":
+                operand, update, *starts = tensor.operands
+                self.write([update], targets, self.run(box_start(operand, starts, update.sizes)))
+            case "concatenate":
+                corner, (axis,) = [Index()] * len(tensor.sizes), tensor["dimensions"]
+                for part in tensor.operands:
+                    self.write([part], targets, corner)
+                    corner[axis] += part.sizes[axis]
+            case "scatter":
+                self._scatter(tensor, targets)
+            case "select-and-scatter":
+                self._select_and_scatter(tensor, targets[0])
+            case "reduce-window" if scan_directions(tensor):
+                write_scan(self, tensor, targets)
+            case "fft":
+                write_fft(self, tensor, targets[0])
+            case _:
+                return False
         return True
 
     def _scatter(self, tensor: Tensor, targets: Sequence[Tensor]) -> None:

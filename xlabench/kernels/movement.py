@@ -10,6 +10,7 @@ from xlabench.kernels.expr import Expr, MemRef
 from xlabench.kernels.index import Dynamic, Index, combination, strides_of, unravel
 from xlabench.kernels.scalar import unsigned, working_type
 from xlabench.kernels.values import Tensor, Unsupported
+from xlabench.ops import Trait
 from xlabench.ops.attributes import PadDim
 from xlabench.ops.checks import others
 from xlabench.ops.indexing import DimensionNumbers
@@ -50,23 +51,28 @@ def _slice(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
     return (yield tensor.operands[0], tuple(i * r.stride + r.start for i, r in zip(at, tensor["slice"])))
 
 
-@rule("reshape", "bitcast", "bitcast-convert")
+@rule("reshape")
 def _reshape(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
-    """All three keep a linear order: the logical one, or for a bitcast that of memory."""
+    (operand,) = tensor.operands
+    return (yield operand, unravel(combination(at, strides_of(tensor.sizes)), operand.sizes, strides_of(operand.sizes)))
+
+
+@rule("bitcast", "bitcast-convert")
+def _bitcast(elements: Elements, tensor: Tensor, at: At) -> Needs[Expr]:
+    """Both keep a linear order of bits: a bitcast that of memory, and a bitcast-convert the logical one."""
     (operand,), graph = tensor.operands, elements.graph
     source, target = operand.shape.element_type, tensor.shape.element_type
-    if tensor.opcode != "bitcast":
+    if is_logical := tensor.has(Trait.ELEMENTWISE):
         offset, strides = combination(at, strides_of(tensor.sizes)), strides_of(operand.sizes)
     elif all(shape.layout is None or shape.layout.is_permutation for shape in (tensor.shape, operand.shape)):
         offset, strides = combination(at, tensor.shape.strides), list(operand.shape.strides)
     else:
         raise Unsupported("a bitcast of a tiled or padded layout")
-    is_packed = tensor.opcode == "bitcast" and min(source.bits, target.bits) < 8
-    if tensor.opcode != "reshape" and source is not target and (source.is_complex or target.is_complex or is_packed):
+    is_packed = not is_logical and min(source.bits, target.bits) < 8
+    if source is not target and (source.is_complex or target.is_complex or is_packed):
         raise Unsupported("a bitcast of complex numbers or of parts of bytes")
-    if tensor.opcode == "reshape" or source.bits == target.bits:
-        value = yield operand, at if tensor.opcode == "bitcast-convert" else unravel(offset, operand.sizes, strides)
-        return value if tensor.opcode == "reshape" else value.view(target)
+    if source.bits == target.bits:
+        return (yield operand, at if is_logical else unravel(offset, operand.sizes, strides)).view(target)
     if 6 in (source.bits, target.bits):
         raise Unsupported("a bitcast of 6 bits")
     wide = unsigned(max(source.bits, target.bits))

@@ -60,13 +60,14 @@ def unsigned(bits: int) -> ElementType:
 
 
 def elementwise(opcode: str, attrs: Mapping[str, Any], result: ElementType, args: Sequence[Expr]) -> Expr:
-    if opcode == "convert":
-        return args[0].to(result)
-    if opcode == "select":
-        return args[1].to(result).where(args[0], args[2].to(result))
-    if opcode == "reduce-precision":
-        x = args[0].to(F32) if is_small(args[0].type) else args[0]
-        return _reduce_precision(x, attrs["exponent_bits"], attrs["mantissa_bits"]).to(result)
+    match opcode:  # These have no working type.
+        case "convert":
+            return args[0].to(result)
+        case "select":
+            return args[1].to(result).where(args[0], args[2].to(result))
+        case "reduce-precision":
+            x = args[0].to(F32) if is_small(args[0].type) else args[0]
+            return _reduce_precision(x, attrs["exponent_bits"], attrs["mantissa_bits"]).to(result)
     types = [arg.type for arg in args] + ([result] if result.is_float else [])
     # Rounding an f32 fma again would not be rounding once.
     type_ = F64 if opcode == "fma" and result.bits < 32 else working_type(types)

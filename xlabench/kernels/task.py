@@ -79,8 +79,8 @@ def _digest(bodies: list[Body]) -> str:
     for body in bodies:
         numbers = {node.name: i for i, node in enumerate(body.nodes)}
         for node in body.nodes:
-            if node.opcode == "constant" and node.attrs["value"] is not None:
-                attrs: object = [leaf.tobytes() for leaf in node.attrs["value"].leaves()]
+            if (literal := node.attrs.get("value")) is not None:
+                attrs: object = [leaf.tobytes() for leaf in literal.leaves()]
             else:
                 attrs = node.with_callees(body_numbers.__getitem__).attrs if node.callees else node.attrs
             operands = [numbers[name] for name in node.operands]

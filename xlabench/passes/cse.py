@@ -40,7 +40,7 @@ def _key(node: Node, operands: Hashable, twins: Mapping[str, str]) -> Hashable:
     if node.callees:
         node = node.with_callees(twins.__getitem__)
     # Constants whose values were left out of the text are not known to be equal.
-    identity = node.name if node.opcode == "constant" and node.attrs["value"] is None else None
+    identity = node.name if node.is_elided else None
     return node.opcode, node.shape, operands, tuple(node.attrs.values()), node.extras, node.sharding, identity
 
 

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from xlabench.analysis import aliasing
-from xlabench.analysis.schedule import control_flow_callees
 from xlabench.analysis.trip_count import trip_count
 from xlabench.core import Array, ElementType, Shape
 from xlabench.core.nesting import leaves, nest
 from xlabench.core.shape import ShapeIndex
 from xlabench.ir import Body, Instruction, Module, Node
-from xlabench.ir.graph import post_order
 from xlabench.kernels.plan.steps import Allocation, Branch, Buffer, Copy, Kind, Launch, Loop, Step, View
 from xlabench.kernels.plan.tasks import Choice, ScratchBytes, Tasks, dense, repacks
 from xlabench.ops import OPS, Trait
@@ -41,7 +40,9 @@ class ThunkEmitter:
         self._tasks = Tasks(module, scratch_bytes)
         self._block, self._depth = self.steps, 0
         self._constants: dict[tuple[str, str], Views] = {}
-        self._unchanged: dict[str, list[int | None]] = {}
+        self._unchanged_results: Callable[[str], list[int | None]] = functools.cache(
+            lambda name: aliasing.unchanged_results(module.bodies[name], self._unchanged_results)
+        )
 
         given = [self._new(*pair, "argument") for pair in zip(module.entry.parameters, module.signature.parameters)]
         self.arguments: list[View] = leaves(tuple(given))
@@ -232,13 +233,6 @@ class ThunkEmitter:
         outer, self._block = self._block, block
         yield
         self._block = outer
-
-    def _unchanged_results(self, name: str) -> list[int | None]:
-        bodies = self.module.bodies
-        for callee in post_order([name], lambda n: [] if n in self._unchanged else control_flow_callees(bodies[n])):
-            if callee not in self._unchanged:
-                self._unchanged[callee] = aliasing.unchanged_results(bodies[callee], self._unchanged)
-        return self._unchanged[name]
 
 
 def _keeps_bytes(node: Node, body: Body) -> bool:

@@ -39,7 +39,7 @@ def obstacle(editor: Editor, node: Node, extra: Trait = Trait.NONE) -> str | Non
         return "it is a parameter, so it is in memory already"
     if not (node.has(_FUSIBLE) or node.has(extra)) and not _is_special_function(node):
         return f"a {node.opcode} is not a loop over elements"
-    if node.opcode == "constant" and (node.shape.size > 1 or node.attrs["value"] is None):
+    if node.opcode == "constant" and (node.shape.size > 1 or node.is_elided):
         return "it is an array constant, so it is in memory already"
     if node.opcode == "concatenate" and len(node.operands) > WIDE_CONCATENATE:
         return "it has too many operands for one kernel"

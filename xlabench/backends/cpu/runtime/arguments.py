@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from xlabench.analysis.aliasing import arrays_of
 from xlabench.backends.cpu.runtime.pages import allocator, byte_strides
 from xlabench.core import Array, Literal, Shape
 from xlabench.evaluator import bind_arguments, check_fits
@@ -25,7 +24,7 @@ class Binder:
     def __init__(self, plan: Plan, donate: Collection[int], layout_changer: LayoutChanger) -> None:
         self._plan, self._layout_changer = plan, layout_changer
         parameters = plan.module.signature.parameters
-        owners = [number for number, shape in enumerate(parameters) for _ in arrays_of(shape)]
+        owners = [number for number, shape in enumerate(parameters) for _ in shape.arrays]
         self._donated = {leaf: number for leaf, number in enumerate(owners) if number in donate}
         shapes = [view.shape for view in plan.arguments]
         self._usual = [(shape.dimensions, shape.element_type.dtype, byte_strides(shape)) for shape in shapes]
