@@ -106,3 +106,25 @@ def test_the_array_that_is_furthest_off_is_named_with_its_size():
     assert "result['noise'], whose largest magnitude is 1e-7, is off by 100%" in repr(xb.precision(module, x))
     named = "result['noise'], whose largest magnitude is"
     assert named in xb.compare_backends(module, x, backends=("evaluator", "xla-cpu"), seconds=0).verdict
+
+
+def test_repeated_layers_share_a_row_of_a_diff():
+    jax = pytest.importorskip("jax")
+
+    def model(x, activation):
+        for number in range(48):
+            with jax.named_scope(f"layer_{number}"), jax.named_scope("mlp"):
+                x = activation(x)
+        return x
+
+    before, after = (xb.from_jax(lambda x, f=f: model(x, f), "f32[10]") for f in (lambda x: -x, lambda x: -(x * x)))
+    assert "layer_0–47 +48 +480 +5.625 KiB mlp +48 +480" in shown(xb.diff(before, after)).text
+
+
+def test_a_results_arrays_have_their_paths_and_the_flawed_one_is_not_left_out():
+    pytest.importorskip("jax")
+    module = xb.from_jax(lambda x: {"a": [x + n for n in range(19)], "b": x / 0 * 0}, "f32[3,8,40,40]")
+    result = xb.evaluate(module, np.ones((3, 8, 40, 40), np.float32))
+    text = shown(result).text
+    assert "[19] ['b'] f32[3,8,40,40]{3,2,1,0} has NaN" in text and "more arrays left out" in text
+    assert "[2] ['a'][2] f32" in repr(xb.views.side_by_side(result, result))

@@ -100,7 +100,7 @@ class Blame(Finding):
     def effect(self) -> str:
         if self.actual is None:
             return f"leaves a module that does not run: {self.problem}"
-        where = difference_text(self.run.module, self.actual, self.expected)
+        where = difference_text(self.actual, self.expected)
         if math.isinf(self.error):
             return f"changes a value outright: {where}"
         moved = f"moves the result by {error_text(self.error)}, beyond the tolerance of {error_text(self.tolerance)}"

@@ -44,6 +44,10 @@ class Delta(NamedTuple):
     bytes_accessed: int = 0
     kernels: int = 0
 
+    @staticmethod
+    def total(deltas: Sequence[Delta]) -> Delta:
+        return Delta(*map(sum, zip(*deltas)))
+
     @property
     def texts(self) -> tuple[str, ...]:
         """One for each of `DELTA_COLUMNS`."""
@@ -110,7 +114,7 @@ class ProgramDiff(Diff):
         parts: defaultdict[_Key, list[Delta]] = defaultdict(list)
         for instruction, delta in self._deltas:
             parts[key(instruction)].append(delta)
-        sums = {name: Delta(*map(sum, zip(*deltas))) for name, deltas in parts.items()}
+        sums = {name: Delta.total(deltas) for name, deltas in parts.items()}
         kept = {name: each for name, each in sums.items() if each.added != each.removed or any(each[2:])}
         return dict(sorted(kept.items(), key=lambda item: _weight(item[1]), reverse=True))
 

@@ -121,9 +121,9 @@ class BackendComparison(Finding):
         verb, side = ("agrees with", "within") if self.agrees else ("differs from", "beyond")
         error = f"an error of {error_text(self.error)}, {side} {error_text(self.tolerance)}"
         if math.isinf(self.error):
-            error = difference_text(self.module, first.result, second.result)
+            error = difference_text(first.result, second.result)
         elif not self.agrees and second.result.shape.is_tuple:
-            error = f"{difference_text(self.module, first.result, second.result)}, beyond {error_text(self.tolerance)}"
+            error = f"{difference_text(first.result, second.result)}, beyond {error_text(self.tolerance)}"
         return f"{name} on {first.backend} {verb} {second.backend}: {error}"
 
     def kernels_by_line(self) -> dict[Source | None, tuple[list[Instruction], list[Instruction]]]:

@@ -10,6 +10,7 @@ import numpy as np
 from xlabench.backends.units import error_text, number_text
 from xlabench.core import Array, ElementType, Error, Literal, Value
 from xlabench.core.nesting import leaves
+from xlabench.core.pytree import PyTree
 from xlabench.evaluator.distance import as_double, distance
 from xlabench.ir import Module
 
@@ -34,11 +35,9 @@ def worst_error(actual: Value, reference: Value) -> float:
     return max(map(error, leaves(actual), leaves(reference)), default=0)
 
 
-def difference_text(module: Module, actual: Literal, reference: Literal) -> str:
+def difference_text(actual: Literal, reference: Literal) -> str:
     """The array of two results that is furthest apart, by its path. Its size tells a fault from mere rounding noise."""
-    paths = ["".join(f"[{i}]" for i in index) for index, _ in reference.shape.leaves()]
-    if module.result_tree and len(module.result_tree.paths) == len(paths):
-        paths = list(module.result_tree.paths)
+    paths = PyTree.of(reference.tree).paths
     errors = list(map(worst_error, actual.leaves(), reference.leaves()))
     worst = errors.index(max(errors))
     ours, theirs = actual.leaves()[worst], reference.leaves()[worst]

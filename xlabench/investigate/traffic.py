@@ -45,7 +45,9 @@ class Repeats(tuple[Collective, ...]):
 
     @property
     def scopes(self) -> list[str]:
-        return merged_scopes(user.scope for each in self for user, _ in each.serves if user.scope)
+        """The first few, since XLA may have combined the collectives of every scope."""
+        scopes = merged_scopes(user.scope for each in self for user, _ in each.serves if user.scope)
+        return scopes if len(scopes) <= 3 else [*scopes[:2], f"{len(scopes) - 2:,} more"]
 
     @property
     def texts(self) -> tuple[str, ...]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
@@ -14,11 +15,12 @@ from xlabench.evaluator.distance import Distance, as_double, chunks, distance
 from xlabench.views.heatmap import color_range, facets, heatmap_html
 from xlabench.views.hlo import shape_html
 from xlabench.views.literal import (
-    MAX_LEAVES,
+    Part,
     element_text,
     fits_in_table,
     folded_leaves,
     index_text,
+    labelled_leaves,
     leaves,
     value_table,
 )
@@ -79,25 +81,19 @@ def _pair_html(actual: Array, reference: Array, apart: Distance, titles: Sequenc
 
 
 def side_by_side_view(actual: Literal, reference: Literal, titles: Sequence[str]) -> Picture:
-    ours, theirs = ([pair for pair in leaves(side) if pair[1].shape.is_array] for side in (actual, reference))
-    sizes = [[(path, leaf.shape.dimensions) for path, leaf in side] for side in (ours, theirs)]
+    sizes = [[(index, leaf.dimensions) for index, leaf in side.shape.leaves()] for side in (actual, reference)]
     if sizes[0] != sizes[1]:
         raise Error(f"values side by side need the same dimensions, got {actual.shape} and {reference.shape}")
-    lines: list[str] = []
-    errors: list[float] = []
-
-    def part(path: Sequence[int], a: Literal, b: Literal) -> tuple[Content, Callable[[], Content]]:
-        arrays = np.asarray(a), np.asarray(b)
-        apart, label = distance(arrays[:1], arrays[1:]), f"{index_text(path)} " if path else ""
-        lines.append(f"{label}{a.shape}: relative error {apart}, {apart.unequal:,} of {a.shape.size:,} elements differ")
-        errors.append(apart.error)
-        summary = tag("span.muted", label), shape_html(a.shape), tag("span.muted", f" error {apart}")
-        return summary, lambda: _pair_html(*arrays, apart, titles)
-
-    parts = [part(path, a, b) for (path, a), (_, b) in zip(ours, theirs)]
-    if len(parts) > MAX_LEAVES:  # Those that are left out must not be the worst.
-        parts = [parts[i] for i in sorted(range(len(parts)), key=lambda i: -errors[i])]
-    content = folded_leaves(parts) if len(parts) != 1 else parts[0][1]()
+    lines, parts = [], []
+    for (label, a), (_, b) in zip(labelled_leaves(actual), leaves(reference)):
+        if a.shape.is_array and b.shape.is_array:
+            arrays, label = (np.asarray(a), np.asarray(b)), label and f"{label} "
+            apart = distance(arrays[:1], arrays[1:])
+            count = f"{apart.unequal:,} of {a.shape.size:,} elements differ"
+            lines.append(f"{label}{a.shape}: relative error {apart}, {count}")
+            line = tag("span.muted", label), shape_html(a.shape), tag("span.muted", f" error {apart}")
+            parts.append(Part(line, functools.partial(_pair_html, *arrays, apart, titles), apart.error))
+    content = folded_leaves(parts) if len(parts) != 1 else parts[0].draw()
     return Picture(content, "\n".join(lines[:200]))
 
 

@@ -6,11 +6,13 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from xlabench.backends.units import bytes_text, number_text, percent_text, telling_digits
 from xlabench.core import Array, Literal
+from xlabench.core.pytree import PyTree
 from xlabench.views import colors
 from xlabench.views.chart_svg import chart_html
 from xlabench.views.heatmap import heatmap_html
@@ -33,7 +35,7 @@ from xlabench.views.markup import (
 from xlabench.views.page import render
 from xlabench.views.summary import Summary, as_real, histogram_chart, summarize
 
-MAX_LEAVES = 24
+_IN_ORDER_UP_TO, _MAX_LEAVES = 4, 24
 _MAX_ROWS, _MAX_COLUMNS, _MAX_PLANES, _MAX_CELLS = 20, 16, 8, 320
 
 Index = tuple[int, ...]
@@ -123,9 +125,28 @@ def leaves(literal: Literal) -> list[tuple[Index, Literal]]:
     return [(path, functools.reduce(operator.getitem, path, literal)) for path, _ in literal.shape.leaves()]
 
 
-def folded_leaves(parts: Sequence[tuple[Content, Callable[[], Content]]]) -> Html:
-    """A tuple's leaves, each as its summary line and the means to draw it. The first is open, or all of a few."""
-    folds = (fold(line, draw(), is_open=i == 0 or len(parts) <= 3) for i, (line, draw) in enumerate(parts[:MAX_LEAVES]))
+def labelled_leaves(literal: Literal) -> list[tuple[str, Literal]]:
+    """Each with its index in the tuples, and its path in the function's own result where that says more."""
+    labelled = []
+    for (index, leaf), path in zip(leaves(literal), PyTree.of(literal.tree).paths):
+        label = index_text(index) if index else ""
+        labelled.append((label if path.replace("][", ", ") == label else f"{label} {path}".strip(), leaf))
+    return labelled
+
+
+class Part(NamedTuple):
+    """One leaf of a tuple."""
+
+    line: Content
+    draw: Callable[[], Content]
+    rank: float = 0
+    """Of many, the highest come first, so that those that are left out are not the ones that went wrong."""
+
+
+def folded_leaves(parts: Sequence[Part]) -> Html:
+    """The first is open, or all of a few."""
+    ordered = sorted(parts, key=lambda part: -part.rank)[:_MAX_LEAVES] if len(parts) > _IN_ORDER_UP_TO else parts
+    folds = (fold(part.line, part.draw(), is_open=i == 0 or len(parts) <= 3) for i, part in enumerate(ordered))
     shown = within(BUDGET // 2, folds)
     return join(shown, left_out(len(parts) - len(shown), "array", "Index the tuple to see one."))
 
@@ -152,15 +173,13 @@ def values_html(literal: Literal) -> Html:
     if not literal.shape.is_tuple:
         return _array_html(np.asarray(literal)) if literal.shape.is_array else note("No elements.")
 
-    def part(path: Index, leaf: Literal) -> tuple[Content, Callable[[], Content]]:
+    def part(label: str, leaf: Literal) -> Part:
         is_scalar = leaf.shape.is_array and leaf.shape.rank == 0
         remark = f" = {element_text(np.asarray(leaf), (), 7)}" if is_scalar else flaws_html(leaf)
-        return (tag("span.muted", index_text(path), " "), shape_html(leaf.shape), remark), lambda: values_html(leaf)
+        line = tag("span.muted", label, " "), shape_html(leaf.shape), remark
+        return Part(line, lambda: values_html(leaf), severity(leaf))
 
-    parts = leaves(literal)
-    if len(parts) > MAX_LEAVES:  # Those that are left out must not be the ones that went wrong.
-        parts.sort(key=lambda each: -severity(each[1]))
-    return folded_leaves([part(path, leaf) for path, leaf in parts])
+    return folded_leaves([part(*each) for each in labelled_leaves(literal)])
 
 
 @render.register

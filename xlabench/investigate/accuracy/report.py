@@ -115,7 +115,7 @@ class Precision(RolledUp[float], Finding):
         if count_in_f64 := _count(self.reference, finite=False):
             found.append(f"the result has {plural(count_in_f64, 'element')} NaN or infinite in f64 too, left out here")
         if self.error and len(self.result.leaves()) > 1:
-            found.append(f"the worst array: {difference_text(self.given, self.result, self.reference)}")
+            found.append(f"the worst array: {difference_text(self.result, self.reference)}")
         if self.devices:
             worst = max(self.instructions, key=lambda each: each.own).instruction
             found.append(f"the largest own error, of %{worst.name}, is on device {self.devices.get(worst.path, 0)}")

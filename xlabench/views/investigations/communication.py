@@ -21,7 +21,7 @@ def _row(repeats: Repeats, selected: str | None) -> list[Content]:
     warning = chip("whole array", "warn", "Each device gets all of it") if shown.is_conspicuous else None
     title = tag("div", tag("b", shown.opcode), " ", warning, style="white-space:nowrap")
     others = tag("div.muted", f"and {len(repeats) - 1:,} like it") if len(repeats) > 1 else None
-    where = [*(tag("div", clip(scope, 40)) for scope in repeats.scopes[:3]), source_label(shown.source)]
+    where = [*(tag("div", clip(scope, 40)) for scope in repeats.scopes), source_label(shown.source)]
     place = tag("div", where, style="white-space:nowrap") if any(where) else ""
     return [(title, link(shown.instruction, selected), others), *repeats.texts, place, shown.reason]
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+from xlabench.analysis.rollup import merged_name, pattern
 from xlabench.investigate.differences import DELTA_COLUMNS, Delta, ProgramDiff, change_text, figure_text
 from xlabench.ir import Source
 from xlabench.views.diff import diff_html
@@ -25,7 +26,7 @@ from xlabench.views.markup import (
 )
 from xlabench.views.page import render
 
-_ROWS, _OPEN_UP_TO = 12, 40
+_ROWS, _OPEN_UP_TO, _DEEPEST = 12, 40, 16
 
 
 def _colored(change: str) -> Content:
@@ -37,16 +38,17 @@ def _table(title: str, rows: Iterable[tuple[Content, Delta]], limit: int = _ROWS
     return table((title, *DELTA_COLUMNS), cells, limit=limit, noun=title)
 
 
-def _scope_tree(diff: ProgramDiff) -> list[tuple[Content, Delta]]:
-    """Each scope's changes with those of all inside it, under its parent's."""
-    places: dict[tuple[str, ...], tuple[int, ...]] = {(): ()}
-    rows: dict[tuple[int, ...], tuple[Content, Delta]] = {}
-    for level in range(max((scope.count("/") + 1 for scope in diff.by_scope()), default=0)):
-        for scope, delta in diff.by_scope(level + 1).items():
-            if len(path := tuple(scope.split("/"))) > level and path[:-1] in places:
-                places[path] = (*places[path[:-1]], len(rows))
-                rows[places[path]] = tag("span", path[-1] or "no scope", style=f"margin-left:{14 * level}px"), delta
-    return [rows[place] for place in sorted(rows)]
+def _scope_rows(scopes: Iterable[tuple[str, Delta]], level: int = 0) -> Iterator[tuple[Content, Delta]]:
+    """Each scope's changes with those of all inside it, under its parent's. Repeated layers share a row."""
+    layers: dict[str, list[tuple[str, str, Delta]]] = {}
+    for scope, delta in scopes:
+        name, _, rest = scope.partition("/")
+        layers.setdefault(pattern(name), []).append((name, rest, delta))
+    for members in layers.values():
+        names, rests, deltas = zip(*members)
+        label = tag("span", merged_name(dict.fromkeys(names)) or "no scope", style=f"margin-left:{14 * level}px")
+        yield label, Delta.total(deltas)
+        yield from _scope_rows([(rest, delta) for rest, delta in zip(rests, deltas) if rest], level + 1)
 
 
 @render.register
@@ -59,7 +61,7 @@ def _program_diff(diff: ProgramDiff) -> Html:
         for name, (a, b) in diff.totals.items()
         if a != b
     ]
-    lines = diff.by_line()
+    lines, scopes = diff.by_line(), diff.by_scope(_DEEPEST)
     count = sum(line.kind != "same" for part in diff.computations for line in part.lines)
     return join(
         heading(diff.after.name, diff.summary),
@@ -67,7 +69,7 @@ def _program_diff(diff: ProgramDiff) -> Html:
         facts(totals),
         beside(
             _table("line", ((line(source), each) for source, each in lines.items())) if any(lines) else None,
-            _table("scope", _scope_tree(diff), 3 * _ROWS) if any(diff.by_scope()) else None,
+            _table("scope", _scope_rows(scopes.items()), 3 * _ROWS) if any(scopes) else None,
             _table("opcode", ((code(opcode), each) for opcode, each in diff.by_opcode().items())),
         ),
         fold("Each instruction", diff_html(diff, budget=BUDGET * 3 // 4), is_open=count <= _OPEN_UP_TO),
