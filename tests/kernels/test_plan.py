@@ -170,3 +170,12 @@ def test_a_row_kernel_overwrites_an_operand_that_it_reads_only_in_its_own_row(si
       ROOT f = f32[{side},{side}] fusion(x), kind=kInput, calls=fused }}""")
     (launch,) = plan_of(module, donate=[0]).launches
     assert (launch.inputs[0].buffer.group == launch.outputs[0].buffer.group) == in_place
+
+
+def test_an_optimizer_updates_all_of_its_donated_state_in_place():
+    module = xb.parse("""HloModule m
+        update { g = f32[64] parameter(0)  w = f32[64] parameter(1)  m = f32[64] parameter(2)
+                 n = f32[64] add(m, g)  v = f32[64] subtract(w, n)  ROOT t = (f32[64], f32[64]) tuple(v, n) }
+        ENTRY e { w = f32[64] parameter(0)  m = f32[64] parameter(1)  g = f32[64] reverse(w), dimensions={0}
+                  ROOT f = (f32[64], f32[64]) fusion(g, w, m), kind=kLoop, calls=update }""")
+    assert [view.buffer.allocation.kind for view in plan_of(module, donate=[0, 1]).results] == ["argument"] * 2

@@ -44,7 +44,9 @@ def coalesce(emitter: ThunkEmitter, liveness: Liveness) -> tuple[list[AliasSet],
     for copy in sorted(copies, key=lambda copy: (-copies[copy], -copy.size)):
         _merge(groups, copy.source, copy.target)
     for launch, numbers in emitter.overwritable.items():
-        for source in [launch.inputs[number] for number in sorted(numbers)]:
+        # A donated operand comes first, as its memory is there anyway: an optimizer's state before the gradient.
+        sources = [launch.inputs[number] for number in sorted(numbers)]
+        for source in sorted(sources, key=lambda source: source.buffer not in emitter.donated):
             any(out.size == source.size and _merge(groups, source.buffer, out.buffer) for out in launch.outputs)
     _reuse_donated(emitter, groups)
 
