@@ -1,7 +1,5 @@
 """Runs computations one instruction at a time, by the op records' NumPy rules."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A program that XLA has compiled, in the worker."""
 
-from __future__ import annotations
-
 import hashlib
 import pickle
 import re

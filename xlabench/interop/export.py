@@ -1,7 +1,5 @@
 """A module as jaxlib takes it: by way of StableHLO, which has no fusions, layouts, bitcasts or donation."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 

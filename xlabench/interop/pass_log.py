@@ -1,7 +1,5 @@
 """Which passes XLA ran, from what it logs of them."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A module as one of JAX's primitives."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

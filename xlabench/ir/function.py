@@ -1,7 +1,5 @@
 """What a module knows of the Python function that it came from, beyond its text."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """HLO text that XLA reads."""
 
-from __future__ import annotations
-
 from xlabench.core import ProgramShape
 from xlabench.core.literal_text import literal_text
 from xlabench.ir.graph import Body, Extras, Node

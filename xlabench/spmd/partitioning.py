@@ -1,7 +1,5 @@
 """From a module of whole arrays to what each device runs. The partitioner is XLA's."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace

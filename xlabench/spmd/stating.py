@@ -1,7 +1,5 @@
 """Stating a module's mesh and shardings, and checking them."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """The processor that code is generated for."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import os

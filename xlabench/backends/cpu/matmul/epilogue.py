@@ -1,7 +1,5 @@
 """The elementwise work of a product's kernel: the prologue that gives an operand, and the epilogue on its sums."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -1,7 +1,5 @@
 """The macrokernel: the loops around the microkernel. It is compiled once, and each product is a table for it."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """A call's arguments as arrays that lie in memory as their parameters' layouts say."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias
 

@@ -1,7 +1,5 @@
 """A module compiled for this machine's processor."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """LLVM text to machine code in this process."""
 
-from __future__ import annotations
-
 import ctypes
 import itertools
 import os

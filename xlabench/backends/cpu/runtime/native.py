@@ -1,7 +1,5 @@
 """The runtime's own native code, which is compiled once for the process."""
 
-from __future__ import annotations
-
 import ctypes
 import enum
 import string

@@ -1,7 +1,5 @@
 """Memory for results and arenas, whose pages stay warm from one call to the next."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import itertools

@@ -1,7 +1,5 @@
 """Assembles a plan into the records that driver.ll runs."""
 
-from __future__ import annotations
-
 import functools
 import threading
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Measures what this machine can do at best."""
 
-from __future__ import annotations
-
 import functools
 import time
 

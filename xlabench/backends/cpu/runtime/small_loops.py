@@ -1,7 +1,5 @@
 """A loop of tiny kernels as one function, in which its small buffers become registers."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence

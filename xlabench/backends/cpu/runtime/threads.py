@@ -1,7 +1,5 @@
 """The workers that kernels share their items with. threads.ll has the native half."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import threading

@@ -1,7 +1,5 @@
 """The kernel that sorts each row."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from xlabench.backends.cpu.host import Host
