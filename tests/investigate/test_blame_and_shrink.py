@@ -164,3 +164,11 @@ def test_replacing_an_instruction(replacement, expected):
 def test_a_replacement_that_does_not_fit(replacement, message):
     with pytest.raises(xb.Error, match=message):
         xb.replace_instruction(program(THROUGH_A_LOOP, LOOP), "inverse", replacement)
+
+
+def test_sizes_shrink_through_slices_reshapes_and_constants():
+    table = np.arange(96, dtype=np.float32).reshape(12, 8)
+    module = xb.computation("f32[12,8]")(lambda x: hlo.tanh((x + table).reshape(96)[3:90]))
+    needed = {"constant", "reshape", "slice", "tanh"}
+    small = xb.shrink(module, lambda smaller: needed <= {each.opcode for each in smaller.instructions})
+    assert max(each.shape.size for each in small.instructions) <= 2

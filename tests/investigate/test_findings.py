@@ -128,3 +128,12 @@ def test_a_results_arrays_have_their_paths_and_the_flawed_one_is_not_left_out():
     text = shown(result).text
     assert "[19] ['b'] f32[3,8,40,40]{3,2,1,0} has NaN" in text and "more arrays left out" in text
     assert "[2] ['a'][2] f32" in repr(xb.views.side_by_side(result, result))
+
+
+def test_a_partitioned_module_alone_gives_reasons_for_its_collectives():
+    pytest.importorskip("jax")
+    module = xb.computation("f32[8,16]", "f32[16,4]")(lambda x, w: x @ w)
+    sharded = xb.with_shardings(module, {0: (None, "model"), 1: ("model", None)}, mesh={"model": 2})
+    (each,) = xb.communication(xb.compile(sharded, "xla-cpu").module).collectives
+    assert (each.opcode, each.kind, each.bytes) == ("all-reduce", "sum", 128)
+    assert "sums over a dimension that is split over 'model'" in repr(each)

@@ -4,6 +4,7 @@ import pytest
 import xlabench as xb
 from tests.investigate.test_first_nan import ADD, f32, program
 from xlabench import hlo
+from xlabench.backends.reference import EvaluatorBackend
 from xlabench.investigate.nan import loops
 
 
@@ -112,3 +113,25 @@ def test_the_backward_pass_and_the_scope_are_named():
 
     nan = xb.first_nan(xb.from_jax(jax.grad(loss), "f32[2]"), f32(0, 0))
     assert (nan.scope, nan.phase, nan.source.line) == ("norm", "backward", loss.__code__.co_firstlineno + 2)
+
+
+def test_an_op_without_a_rule_is_probed_for_the_nan_that_it_passes_on():
+    module = program("""x = f32[2,4] parameter(0)  y = f32[2,4] parameter(1)
+      early = f32[2,4] sqrt(x)  late = f32[2,4] log(y)  both = f32[2,4] add(early, late)
+      spectrum = c64[2,3] fft(both), fft_type=RFFT, fft_length={4}
+      ROOT second = c64[1,3] slice(spectrum), slice={[1:2], [0:3]}""")
+    nan = xb.first_nan(module, f32([1, -1, 1, 1], [1, 1, 1, 1]), f32([1, 1, 1, 1], [1, 1, -1, 1]))
+    assert (nan.instruction.name, nan.index) == ("late", (1, 2))
+
+
+def test_a_nan_of_a_backends_own_kernels_is_found_by_watching_them():
+    module = program("x = f32[2] parameter(0)  y = f32[2] negate(x)  ROOT r = f32[2] sqrt(y)")
+
+    class Faulty(EvaluatorBackend):
+        name = "faulty"
+
+        def build(self, module, options, defaults):
+            return super().build(xb.replace_instruction(module, "y", lambda x: x), options, defaults)
+
+    nan = xb.first_nan(module, f32(0, -4), backend=Faulty())
+    assert (nan.instruction.name, nan.index, nan.because) == ("r", (1,), ("the kernels of faulty",))

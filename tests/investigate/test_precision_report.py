@@ -108,3 +108,10 @@ def test_bad_input():
         xb.precision(standardize, dtype="s8")
     with pytest.raises(xb.Error, match="computes nothing in f32"):
         xb.precision(xb.computation("s32[2]")(lambda x: hlo.negate(x)))
+
+
+def test_with_few_runs_the_own_errors_guide_the_search(monkeypatch):
+    monkeypatch.setattr(mixed_precision, "_MOST_RUNS", 18)
+    kept = xb.precision(standardize, *far_from_zero()).keep_f32(0.01)
+    assert kept.reachable and kept.runs <= 18
+    assert "subtract" in [each.opcode for each in kept.instructions] and len(kept.instructions) <= 4

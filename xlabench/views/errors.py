@@ -15,7 +15,7 @@ from xlabench.evaluator.distance import Distance, as_double, chunks, distance
 from xlabench.views.heatmap import color_range, facets, heatmap_html
 from xlabench.views.hlo import shape_html
 from xlabench.views.literal import (
-    Part,
+    FoldedLeaf,
     element_text,
     fits_in_table,
     folded_leaves,
@@ -92,7 +92,7 @@ def side_by_side_view(actual: Literal, reference: Literal, titles: Sequence[str]
             count = f"{apart.unequal:,} of {a.shape.size:,} elements differ"
             lines.append(f"{label}{a.shape}: relative error {apart}, {count}")
             line = tag("span.muted", label), shape_html(a.shape), tag("span.muted", f" error {apart}")
-            parts.append(Part(line, functools.partial(_pair_html, *arrays, apart, titles), apart.error))
+            parts.append(FoldedLeaf(line, functools.partial(_pair_html, *arrays, apart, titles), apart.error))
     content = folded_leaves(parts) if len(parts) != 1 else parts[0].draw()
     return Picture(content, "\n".join(lines[:200]))
 

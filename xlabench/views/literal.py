@@ -134,7 +134,7 @@ def labelled_leaves(literal: Literal) -> list[tuple[str, Literal]]:
     return labelled
 
 
-class Part(NamedTuple):
+class FoldedLeaf(NamedTuple):
     """One leaf of a tuple."""
 
     line: Content
@@ -143,7 +143,7 @@ class Part(NamedTuple):
     """Of many, the highest come first, so that those that are left out are not the ones that went wrong."""
 
 
-def folded_leaves(parts: Sequence[Part]) -> Html:
+def folded_leaves(parts: Sequence[FoldedLeaf]) -> Html:
     """The first is open, or all of a few."""
     ordered = sorted(parts, key=lambda part: -part.rank)[:_MAX_LEAVES] if len(parts) > _IN_ORDER_UP_TO else parts
     folds = (fold(part.line, part.draw(), is_open=i == 0 or len(parts) <= 3) for i, part in enumerate(ordered))
@@ -173,11 +173,11 @@ def values_html(literal: Literal) -> Html:
     if not literal.shape.is_tuple:
         return _array_html(np.asarray(literal)) if literal.shape.is_array else note("No elements.")
 
-    def part(label: str, leaf: Literal) -> Part:
+    def part(label: str, leaf: Literal) -> FoldedLeaf:
         is_scalar = leaf.shape.is_array and leaf.shape.rank == 0
         remark = f" = {element_text(np.asarray(leaf), (), 7)}" if is_scalar else flaws_html(leaf)
         line = tag("span.muted", label, " "), shape_html(leaf.shape), remark
-        return Part(line, lambda: values_html(leaf), severity(leaf))
+        return FoldedLeaf(line, lambda: values_html(leaf), severity(leaf))
 
     return folded_leaves([part(*each) for each in labelled_leaves(literal)])
 

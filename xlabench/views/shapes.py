@@ -27,7 +27,7 @@ from xlabench.views.arrangement import (
     window,
 )
 from xlabench.views.hlo import shape_html
-from xlabench.views.literal import Index, Part, element_text, folded_leaves, grids, index_text, leaves
+from xlabench.views.literal import FoldedLeaf, Index, element_text, folded_leaves, grids, index_text, leaves
 from xlabench.views.markup import Content, Html, beside, facts, heading, join, left_out, note, tag
 from xlabench.views.page import Picture, render
 
@@ -116,7 +116,7 @@ def layout_html(subject: Shape | Literal) -> Html:
         parts = leaves(subject) if isinstance(subject, Literal) else list(shape.leaves())
         lines = [(tag("span.muted", index_text(path), " "), shape_html(shape.at(path))) for path, _ in parts]
         return folded_leaves(
-            [Part(line, functools.partial(layout_html, leaf)) for line, (_, leaf) in zip(lines, parts)]
+            [FoldedLeaf(line, functools.partial(layout_html, leaf)) for line, (_, leaf) in zip(lines, parts)]
         )
     if not _can_draw(shape):
         return note("It has too many dimensions to draw." if shape.rank > _MAX_RANK else "It has no elements to draw.")
