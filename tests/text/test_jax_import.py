@@ -122,3 +122,22 @@ def test_a_flax_model_has_its_layers_and_the_users_lines():
     (dot,) = (each for each in module.entry.instructions if each.opcode == "dot")
     assert (dot.scope, dot.source.file) == ("Net/head", __file__) and "linen.Dense" in dot.source_text
     np.testing.assert_allclose(xb.evaluate(module, variables, x).tree, Net().apply(variables, x), atol=1e-6)
+
+
+def test_a_step_under_nnx_jit_gives_the_model_that_it_updates():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # It lags behind the newest jax.
+
+    def step(model, x):
+        loss, gradient = nnx.value_and_grad(lambda model: model(x).sum())(model)
+        model.kernel[...] -= gradient["kernel"][...]
+        return loss
+
+    model, x = nnx.Linear(3, 2, rngs=nnx.Rngs(0)), np.ones((4, 3), np.float32)
+    before = np.asarray(model.kernel[...])
+    module = xb.from_jax(nnx.jit(step, donate_argnums=0), model, x)
+    loss, updated = xb.evaluate(module, model, x).tree
+    np.testing.assert_allclose(loss, 4 * before.sum(), rtol=1e-5)
+    np.testing.assert_allclose(updated.kernel[...], before - 4, rtol=1e-5)
+    assert module.entry.parameters[1].label.startswith("model.kernel") and "input_output_alias" in str(module)
+    static = xb.from_jax(nnx.jit(lambda model, x, _: step(model, x), static_argnums=2), model, x, "name")
+    assert xb.cost(static).flops == xb.cost(module).flops

@@ -1,6 +1,8 @@
 """HLO text from a JAX function, and what JAX knows of the function besides."""
 
 import contextlib
+import functools
+import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -70,14 +72,29 @@ def _lower(fn: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     args, kwargs = jax.tree.map(example, (args, kwargs))
     donated = []
     if isinstance(fn, jax.stages.Wrapped):
-        # Its own options are kept, unless it drops an unused argument and has no static one to prevent a second jit.
+        # Its own options are kept, unless it needs a second jit and has no static argument to prevent that.
         lowered = lower(fn)
-        kept = len(lowered._lowering.compile_args["kept_var_idx"])
-        if not kept < len(jax.tree.leaves(lowered.args_info)) == len(jax.tree.leaves((args, kwargs))):
+        if is_nnx := not isinstance(lowered, jax.stages.Lowered):
+            lowered, fn = lowered.lowered, _giving_updates(fn)
+        given = len(jax.tree.leaves(lowered.args_info))
+        drops_argument = len(lowered._lowering.compile_args["kept_var_idx"]) < given
+        if not (is_nnx or drops_argument) or given != len(jax.tree.leaves((args, kwargs))):
             return lowered
         infos = map(jax.tree.leaves, lowered.args_info[0])
         donated = [number for number, leaves in enumerate(infos) if any(leaf.donated for leaf in leaves)]
     return lower(jax.jit(fn, keep_unused=True, donate_argnums=donated))
+
+
+def _giving_updates(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Flax's `nnx.jit` changes its arguments in place. They must be results, or a training step would be dead code."""
+
+    @functools.wraps(fn, updated=())
+    def pure(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        before = [(argument, jax.tree.leaves(argument)) for argument in (*args, *kwargs.values())]
+        result = fn(*args, **kwargs)
+        return result, *(each for each, old in before if any(map(operator.is_not, old, jax.tree.leaves(each))))
+
+    return pure
 
 
 @contextlib.contextmanager
