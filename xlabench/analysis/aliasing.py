@@ -1,7 +1,5 @@
 """Which values may share memory."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Container

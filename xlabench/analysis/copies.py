@@ -1,7 +1,5 @@
 """Why a compiler's copy is there, read from the instructions around it."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """The static count of arithmetic and memory traffic."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -78,25 +76,25 @@ def cost(subject: Module | Instruction) -> Cost:
     by_path: dict[str, Work] = {}
     totals: dict[str, Work] = {}
     uncounted = []
+
+    def work(node: Node, body: Body) -> Work:
+        if node.has(Trait.GIVEN | Trait.FORWARDS):
+            return Work()
+        if not node.has(Trait.CONTROL_FLOW | Trait.CALLS):
+            read, written = _traffic(node, body)
+            return Work(node.op.flops(body.site(node, module.bodies)) if node.op else 0, sum(read) + written)
+        inside = [totals[name] for name in node.callees]
+        if not node.has(Trait.CONTROL_FLOW):
+            return Work(inside[0].flops, fusion_bytes(module.bodies[node.attrs["calls"]]))
+        if node.opcode != "while":
+            return max(inside)
+        if (trips := expected_trip_count(node, body, module.bodies)) is None:
+            uncounted.append(Instruction(module, body, node))
+        return Work(*(figure * (1 if trips is None else trips) for figure in _sum(inside)))
+
     for body in module.bodies.values():
-        works = []
-        for node in body.nodes:
-            if node.opcode == "while":
-                trips = expected_trip_count(node, body, module.bodies)
-                if trips is None:
-                    uncounted.append(Instruction(module, body, node))
-                each = _sum([totals[name] for name in (node.attrs["condition"], node.attrs["body"])])
-                work = each if trips is None else Work(each.flops * trips, each.bytes_accessed * trips)
-            elif node.has(Trait.CONTROL_FLOW):
-                work = max(totals[name] for name in node.callees)
-            elif node.opcode == "fusion":
-                work = Work(totals[node.attrs["calls"]].flops, fusion_bytes(module.bodies[node.attrs["calls"]]))
-            elif node.has(Trait.GIVEN | Trait.FORWARDS):
-                work = Work()
-            else:
-                read, written = _traffic(node, body)
-                work = Work(node.op.flops(body.site(node, module.bodies)) if node.op else 0, sum(read) + written)
-            works.append(by_path.setdefault(f"{body.name}/{node.name}", work))
+        works = [work(node, body) for node in body.nodes]
+        by_path.update(zip([f"{body.name}/{node.name}" for node in body.nodes], works))
         totals[body.name] = _sum(works)
     total = totals[module.entry_name] if isinstance(subject, Module) else by_path[subject.path]
     return Cost(module, *total, by_path, tuple(uncounted), None if isinstance(subject, Module) else subject)
@@ -134,7 +132,8 @@ def _traffic(node: Node, body: Body) -> tuple[list[int], int]:
     sizes = [shape.byte_size for shape in body.operand_shapes(node)]
     if node.has(Trait.READS_PART):
         sizes[0] = node.shape.byte_size
-    elif node.op and (changed := [min(pair) for pair in node.op.updates(sizes)]):
+    elif node.op and (updates := node.op.updates(sizes)):
+        changed = [min(pair) for pair in updates]
         sizes[: len(changed)] = changed if node.has(Trait.SCATTERS) else [0]
         return sizes, sum(changed)
     return sizes, node.shape.byte_size

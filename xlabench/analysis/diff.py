@@ -1,7 +1,5 @@
 """What changed between two modules."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping

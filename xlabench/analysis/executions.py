@@ -1,7 +1,5 @@
 """How often the parts of a module run."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 from xlabench.analysis.schedule import sequential_bodies

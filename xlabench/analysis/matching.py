@@ -1,7 +1,5 @@
 """Which instruction of one module is which of another, whatever their names."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TypeVar
@@ -17,21 +15,13 @@ Place = tuple[str, str]
 """A computation's name and an instruction's."""
 
 
-def _unique_pairs(left: Iterable[tuple[Hashable, _T]], right: Iterable[tuple[Hashable, _T]]) -> Iterator[tuple[_T, _T]]:
-    """The items whose key occurs once on each side. A key of None matches nothing."""
-    groups = _grouped(right)
-    for key, items in _grouped(left).items():
-        if key is not None and len(items) == 1 == len(groups.get(key, ())):
-            yield items[0], groups[key][0]
-
-
-def _ordered_pairs(
-    left: Iterable[tuple[Hashable, _T]], right: Iterable[tuple[Hashable, _T]]
+def _pairs(
+    left: Iterable[tuple[Hashable, _T]], right: Iterable[tuple[Hashable, _T]], *, unique: bool = False
 ) -> Iterator[tuple[_T, _T]]:
-    """The items with equal keys, first with first."""
+    """The items with equal keys, first with first, or only those whose key is `unique`. None matches nothing."""
     groups = _grouped(right)
     for key, items in _grouped(left).items():
-        if key is not None:
+        if key is not None and (not unique or len(items) == 1 == len(groups.get(key, ()))):
             yield from zip(items, groups.get(key, ()))
 
 
@@ -118,7 +108,7 @@ class Matching:
         for key in keys:
             old = [(key(self._old, name), name) for name in reversed(list(before.bodies)) if name not in self.bodies]
             new = [(key(self._new, name), name) for name in reversed(list(after.bodies)) if name not in self._taken]
-            self._pair_bodies(list(_ordered_pairs(old, new)))
+            self._pair_bodies(list(_pairs(old, new)))
 
     def same_callee(self, old: str, new: str) -> bool:
         return self.bodies.get(old) == new or self._old.results.get(old) == self._new.results.get(new)
@@ -142,7 +132,7 @@ class Matching:
                 return
             sides = ((self._old, old), (self._new, new))
             left, right = ([(key(side, at, node), at) for at, node in nodes.items()] for side, nodes in sides)
-            for source, target in _ordered_pairs(left, right):
+            for source, target in _pairs(left, right):
                 if self.bodies.get(source[0]) != target[0]:
                     del old[source], new[target]
                     yield source, target
@@ -174,10 +164,8 @@ class Matching:
             both_stay = old_name in self._new.module.bodies and new_name in self._old.module.bodies
             if self._by_name and old_name != new_name and both_stay:
                 continue
-            if old_name in self.bodies or new_name in self._taken:
-                continue
             old, new = self._old.module.bodies.get(old_name), self._new.module.bodies.get(new_name)
-            if old is None or new is None:
+            if old is None or new is None or old_name in self.bodies or new_name in self._taken:
                 continue
             self.bodies[old_name] = new_name
             self._taken.add(new_name)
@@ -232,7 +220,7 @@ class _BodyMatching:
             namesakes = ((node, new.by_name.get(node.name)) for node in old.nodes)
             self._pair_all((a.name, a.name) for a, b in namesakes if b and _is_namesake(a, b))
         self._pair_all((n.name, n.name) for n in old.nodes if new.by_name.get(n.name) is n)
-        anchors = list(_unique_pairs(*self._unpaired_values()))
+        anchors = list(_pairs(*self._unpaired_values(), unique=True))
         alike = self.old_values[old.root] == self.new_values[new.root] and len(old.nodes) == len(new.nodes)
         if alike and not self.pairs:
             self._pair_trees([(old.root, new.root)])
@@ -242,12 +230,12 @@ class _BodyMatching:
             self._pair_by_name(sure=bool(telling or self.pairs))
         self._pair_trees(anchors[::-1])
         if any(node.origin for node in (*old.nodes, *new.nodes)):
-            self._pair_all(_unique_pairs(*self._unpaired(_provenance)))
+            self._pair_all(_pairs(*self._unpaired(_provenance), unique=True))
         if _likeness(old[old.root]) == _likeness(new[new.root]):
             self._pair(old.root, new.root)
         self._spread(list(self.pairs))
-        self._pair_trees(list(_ordered_pairs(*self._unpaired_values()))[::-1])
-        self._spread(self._pair_all(_unique_pairs(*self._unpaired(lambda _, node: _metadata(node)))))
+        self._pair_trees(list(_pairs(*self._unpaired_values()))[::-1])
+        self._spread(self._pair_all(_pairs(*self._unpaired(lambda _, node: _metadata(node)), unique=True)))
         self._pair_all((a.name, b.name) for a, b in zip(old.parameters, new.parameters))
         self._pair_replacements()
         return self.pairs
@@ -274,9 +262,8 @@ class _BodyMatching:
         for node in self.old.nodes:
             if node.name in self.pairs or not (other := self.new.by_name.get(node.name)):
                 continue
-            if self.old_values[node.name] == self.new_values[node.name] or (
-                sure and _likeness(node) == _likeness(other)
-            ):
+            is_equal = self.old_values[node.name] == self.new_values[node.name]
+            if is_equal or (sure and _likeness(node) == _likeness(other)):
                 self._pair(node.name, node.name)
 
     def _pair_trees(self, equal: Iterable[tuple[str, str]]) -> None:
@@ -300,7 +287,7 @@ class _BodyMatching:
             )
             if users := [(_likeness(old[x]), x) for x in old.users[a] if x not in self.pairs]:
                 others = [(_likeness(new[y]), y) for y in new.users[b] if y not in self.taken]
-                stack += self._pair_all(_unique_pairs(users, others))
+                stack += self._pair_all(_pairs(users, others, unique=True))
 
     def _pair_replacements(self) -> None:
         """In program order, pair what has the same size and, copies aside, the same operands, whatever its opcode."""

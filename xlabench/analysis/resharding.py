@@ -1,7 +1,5 @@
 """Why devices must communicate, read from a module of whole arrays in which each instruction has its sharding."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable, Iterator
 from functools import cache

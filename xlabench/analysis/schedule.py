@@ -1,7 +1,5 @@
 """Orders of a computation's instructions, and the memory that each needs."""
 
-from __future__ import annotations
-
 import heapq
 import itertools
 from collections.abc import Callable, Sequence

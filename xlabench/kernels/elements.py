@@ -1,7 +1,5 @@
 """The value of one element of a tensor, as an expression. Each op's rule says which operand elements it needs."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Generator, Mapping, Sequence

@@ -3,8 +3,6 @@
 Between passes the real and imaginary parts lie in separate arrays, so that vectors hold them without shuffles.
 """
 
-from __future__ import annotations
-
 import cmath
 import math
 from collections.abc import Callable, Sequence

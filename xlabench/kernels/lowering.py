@@ -1,7 +1,5 @@
 """From a task to stages of stores."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from xlabench.core import ElementType, Shape

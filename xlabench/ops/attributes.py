@@ -1,7 +1,5 @@
 """Kinds of attribute, each with its text form. Every value is immutable and hashable."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

@@ -1,12 +1,17 @@
 """What other layers may ask about an opcode, in place of keeping a list of opcodes."""
 
 import enum
+import functools
 
 
 class Trait(enum.IntFlag):
     """`op.has(A | B)` is true of an op with either. The opcodes named here are examples."""
 
     NONE = 0
+
+    @functools.cache  # Questions about every instruction spell out unions, which `enum` is slow to make.
+    def __or__(self, other: int) -> "Trait":
+        return Trait(int(self) | int(other))
 
     # How its operands map to its result.
     ELEMENTWISE = enum.auto()

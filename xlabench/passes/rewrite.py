@@ -111,7 +111,7 @@ def _rewrite(editor: Editor, rules: dict[str, list[Rule]], fired: Counter[str], 
     while stack:
         name = stack.pop()
         waiting.discard(name)
-        if name not in nodes:
+        if name not in nodes or nodes[name].opcode not in rules:
             continue
         term = terms[name]
         for rule in rules.get(term.opcode, ()):

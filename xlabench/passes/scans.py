@@ -1,7 +1,5 @@
 """A differentiated `lax.scan`: a loop that stacks residuals, and a later one that reads them a row at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping
 
 from xlabench.analysis.stacks import writes_row

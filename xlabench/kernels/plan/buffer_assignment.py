@@ -1,7 +1,5 @@
 """Buffer assignment: gives each buffer an allocation, an offset and its span of steps."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Collection
 

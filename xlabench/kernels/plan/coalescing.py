@@ -1,7 +1,5 @@
 """Gives buffers the same memory where that saves a copy or lets a kernel work in place."""
 
-from __future__ import annotations
-
 import bisect
 from collections import defaultdict
 from dataclasses import dataclass

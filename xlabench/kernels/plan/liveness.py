@@ -4,8 +4,6 @@ Time has three points for each step: one at which it reads what it may overwrite
 else, and one after it.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias

@@ -1,7 +1,5 @@
 """The kernel task of each instruction, and how its buffers may overlap."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias

@@ -1,7 +1,5 @@
 """Turns a module into steps (thunks) on buffers, with every copy that could be needed. Coalescing then drops most."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """How a kernel's loops would walk over each instruction fused into it."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterable, Sequence

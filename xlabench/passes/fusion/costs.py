@@ -1,7 +1,5 @@
 """Which instructions a kernel can hold, and which are cheap enough to compute twice."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from xlabench.analysis.aliasing import WIDE_CONCATENATE
@@ -37,7 +35,7 @@ def obstacle(editor: Editor, node: Node, extra: Trait = Trait.NONE) -> str | Non
     """Why an instruction can be in no fusion."""
     if node.opcode == "parameter":
         return "it is a parameter, so it is in memory already"
-    if not (node.has(_FUSIBLE) or node.has(extra)) and not _is_special_function(node):
+    if not node.has(_FUSIBLE | extra) and not _is_special_function(node):
         return f"a {node.opcode} is not a loop over elements"
     if node.opcode == "constant" and (node.shape.size > 1 or node.is_elided):
         return "it is an array constant, so it is in memory already"

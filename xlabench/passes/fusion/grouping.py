@@ -1,7 +1,5 @@
 """Decides which instructions share a kernel, from the last to the first, and keeps the reason for each boundary."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Merges kernels into that of a dot: the widening of an operand, or the rest of an attention."""
 
-from __future__ import annotations
-
 import math
 
 from xlabench.ir import Node

@@ -1,7 +1,5 @@
 """Why two neighbouring instructions are in different kernels."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from xlabench.core import Displayable, Error

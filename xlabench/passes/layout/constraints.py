@@ -1,7 +1,5 @@
 """What each instruction asks of its own layout and its operands'."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
