@@ -11,6 +11,9 @@ from xlabench.ir import Body, Instruction, Module, Node
 from xlabench.ops import Trait
 from xlabench.spmd import partition_count
 
+_FREE, _CALLING = Trait.GIVEN | Trait.FORWARDS, Trait.CONTROL_FLOW | Trait.CALLS
+_PARTIAL = Trait.READS_PART | Trait.UPDATES
+
 
 class Work(NamedTuple):
     """What one execution of an instruction takes, with all that it calls."""
@@ -77,12 +80,13 @@ def cost(subject: Module | Instruction) -> Cost:
     totals: dict[str, Work] = {}
     uncounted = []
 
-    def work(node: Node, body: Body) -> Work:
-        if node.has(Trait.GIVEN | Trait.FORWARDS):
+    def work(node: Node, body: Body, sizes: Mapping[str, int]) -> Work:
+        op = node.op
+        if op and op.has(_FREE):
             return Work()
-        if not node.has(Trait.CONTROL_FLOW | Trait.CALLS):
-            read, written = _traffic(node, body)
-            return Work(node.op.flops(body.site(node, module.bodies)) if node.op else 0, sum(read) + written)
+        if not (op and op.has(_CALLING)):
+            read, written = _traffic(node, sizes)
+            return Work(op.flops(body.site(node, module.bodies)) if op else 0, sum(read) + written)
         inside = [totals[name] for name in node.callees]
         if not node.has(Trait.CONTROL_FLOW):
             return Work(inside[0].flops, fusion_bytes(module.bodies[node.attrs["calls"]]))
@@ -93,7 +97,8 @@ def cost(subject: Module | Instruction) -> Cost:
         return Work(*(figure * (1 if trips is None else trips) for figure in _sum(inside)))
 
     for body in module.bodies.values():
-        works = [work(node, body) for node in body.nodes]
+        sizes = _byte_sizes(body)
+        works = [work(node, body, sizes) for node in body.nodes]
         by_path.update(zip([f"{body.name}/{node.name}" for node in body.nodes], works))
         totals[body.name] = _sum(works)
     total = totals[module.entry_name] if isinstance(subject, Module) else by_path[subject.path]
@@ -117,23 +122,25 @@ def fusion_flops(body: Body, bodies: Mapping[str, Body]) -> int:
 
 def fusion_bytes(body: Body) -> int:
     """Values inside a fusion have no memory, and no parameter is read more than once."""
-    read = dict.fromkeys([parameter.name for parameter in body.parameters], 0)
+    sizes, read = _byte_sizes(body), dict.fromkeys([parameter.name for parameter in body.parameters], 0)
     for node in body.nodes:
         if not read.keys().isdisjoint(node.operands):
-            for name, size in zip(node.operands, _traffic(node, body)[0]):
+            for name, size in zip(node.operands, _traffic(node, sizes)[0]):
                 if name in read:
                     read[name] += size
-    _, written = _traffic(body[body.root], body)
-    return written + sum([min(body[name].shape.byte_size, size) for name, size in read.items()])
+    _, written = _traffic(body[body.root], sizes)
+    return written + sum([min(sizes[name], size) for name, size in read.items()])
 
 
-def _traffic(node: Node, body: Body) -> tuple[list[int], int]:
+def _byte_sizes(body: Body) -> dict[str, int]:
+    return {node.name: node.shape.byte_size for node in body.nodes}
+
+
+def _traffic(node: Node, sizes: Mapping[str, int]) -> tuple[list[int], int]:
     """The bytes that it reads of each operand, and those that it writes. Updates are counted as done in place."""
-    sizes = [shape.byte_size for shape in body.operand_shapes(node)]
-    if node.has(Trait.READS_PART):
-        sizes[0] = node.shape.byte_size
-    elif node.op and (updates := node.op.updates(sizes)):
-        changed = [min(pair) for pair in updates]
-        sizes[: len(changed)] = changed if node.has(Trait.SCATTERS) else [0]
-        return sizes, sum(changed)
-    return sizes, node.shape.byte_size
+    read, written, op = [sizes[name] for name in node.operands], sizes[node.name], node.op
+    if op is None or not op.has(_PARTIAL):
+        return read, written
+    if changed := [min(pair) for pair in op.updates(read)]:
+        return (changed if op.has(Trait.SCATTERS) else [0]) + read[len(changed) :], sum(changed)
+    return [written, *read[1:]], written

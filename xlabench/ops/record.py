@@ -163,7 +163,7 @@ class Op:
             object.__setattr__(self, "indexing", same_index)
 
     def has(self, trait: Trait) -> bool:
-        return bool(self.traits._value_ & trait._value_)
+        return self.traits._value_ & trait._value_ != 0
 
     def updates(self, operands: Sequence[T]) -> list[tuple[T, T]]:
         """Each operand that it gives back with a part changed, with that part. They are its first ones."""

@@ -8,7 +8,9 @@ class DCE(Pass):
     name = "dce"
 
     def run(self, edit: ModuleEditor) -> None:
-        for editor in edit.editors():
-            editor.remove_dead(list(editor.nodes))
+        for name in edit.module.reachable:
+            body = edit.bodies[name]
+            if unused := [each for each, users in body.users.items() if not users and each != body.root]:
+                edit.edit(name).remove_dead(unused)
         for name in edit.module.bodies.keys() - set(edit.module.reachable):
             del edit.bodies[name]

@@ -155,7 +155,8 @@ class Term:
         """The same op on other operands, perhaps with other result sizes and attributes."""
         shape = self.shape if sizes is None else Shape.array(self.element_type, sizes)
         term = self.new(self.opcode, *operands, shape=shape, **{**self.attributes, **attributes})
-        self.editor.update(term.name, extras=self.node.extras, sharding=self.node.sharding if sizes is None else None)
+        if (node := self.node).extras or node.sharding:
+            self.editor.update(term.name, extras=node.extras, sharding=node.sharding if sizes is None else None)
         return term
 
     def constant(self, value: Any, element_type: ElementType | str | None = None) -> Term:

@@ -92,10 +92,10 @@ def _regrouped(labels: Sequence[Label], sizes: Sequence[int], new_sizes: Sequenc
     return regrouped
 
 
-def operand_access(node: Node, site: Site, number: int, access: Access) -> Access:
+def operand_access(node: Node, operands: tuple[Shape, ...], number: int, access: Access) -> Access:
     """How an instruction that is read in some way reads an operand."""
-    (labels, repeats), operand, shape = access, site.operands[number], node.shape
-    if operand.rank == 0:
+    (labels, repeats), operand, shape = access, operands[number], node.shape
+    if not operand.dimensions:
         return Access((), True)
 
     def somehow(again: bool) -> Access:
@@ -104,7 +104,7 @@ def operand_access(node: Node, site: Site, number: int, access: Access) -> Acces
     if node.has(Trait.ELEMENTWISE):
         return access if operand.dimensions == shape.dimensions else somehow(True)
     if node.op and node.op.indexing:
-        indexing = node.op.indexing(site)
+        indexing = node.op.indexing(Site(operands, node.attrs, shape, {}))
         read = indexing.at(number, labels + new_loops(indexing.reduced, access.loops))
         repeats = (repeats and math.prod(indexing.reduced) <= SHORT_ROW) or operand.size < shape.size
         return Access(tuple([label if size > 1 else None for label, size in zip(read, operand.dimensions)]), repeats)
@@ -119,18 +119,18 @@ def operand_access(node: Node, site: Site, number: int, access: Access) -> Acces
             moved = dict(zip(there, _regrouped([labels[d] for d in here], old, new)))
             return Access(tuple(moved[d] for d in range(operand.rank)), repeats)
         case "slice":
-            triples = zip(labels, site["slice"], operand.dimensions)
+            triples = zip(labels, node.attrs["slice"], operand.dimensions)
             return Access(tuple(x if r == (0, n, 1) else _derived(r, (x,)) for x, r, n in triples), repeats)
         case "reverse" | "dynamic-slice":
             return somehow(False)
         case "concatenate":
             # A gather or scatter reads each entry of an index vector by itself, so that part alone is computed.
-            is_entry = operand.dimensions[site["dimensions"][0]] == 1 and access.depth > 0
+            is_entry = operand.dimensions[node.attrs["dimensions"][0]] == 1 and access.depth > 0
             return somehow(not is_entry and access != Access(new_loops(shape.dimensions)))
         case "pad":
             return somehow(shape.size > 2 * operand.size)
         case "gather":
             return somehow(number == 0 and shape.size > operand.size)
         case "reduce-window":
-            return somehow(any(dim.size > dim.stride for dim in site["window"]))
+            return somehow(any(dim.size > dim.stride for dim in node.attrs["window"]))
     return access if operand.dimensions == shape.dimensions else somehow(True)

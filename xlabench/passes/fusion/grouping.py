@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from xlabench.analysis.aliasing import SHORT_ROW
 from xlabench.analysis.walks import reached
 from xlabench.ir import Editor, Node
-from xlabench.ops import Site, Trait
+from xlabench.ops import Trait
 from xlabench.passes.fusion import costs
 from xlabench.passes.fusion.access import Access, Label, LoopLabel, new_loops, operand_access, reduced_size
 
@@ -228,10 +228,10 @@ class Grouping:
         group.reorders |= costs.reorders(self.editor, node)
         if self._is_long_reduce(node):
             group.rows = next(iter(accesses)).loops
-        site = Site(tuple([self.editor[name].shape for name in node.operands]), node.attrs, node.shape, {})
+        shapes = tuple([self.editor.nodes[name].shape for name in node.operands])
         for number, name in enumerate(node.operands):
             reads = self._uses[name].setdefault(group, set())
-            reads.update([operand_access(node, site, number, access) for access in accesses])
+            reads.update([operand_access(node, shapes, number, access) for access in accesses])
             if len(reads) > 1:  # Reading an element again, in a way already counted, is not another copy.
                 reads -= {Access(access.labels) for access in reads if access.repeats}
 

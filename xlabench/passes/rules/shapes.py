@@ -117,15 +117,9 @@ def sink_broadcasts(x: Term) -> Term | None:
     if not x.dimensions:
         return None
     operands = x.operands
-    real: set[int] = set()
-    for operand in operands:
-        if operand.opcode == "broadcast":
-            real.update(operand["dimensions"])
-        elif operand.dimensions:
-            return None
-    if not _is_pointwise(x, operands):
+    if any(each.dimensions and each.opcode != "broadcast" for each in operands) or not _is_pointwise(x, operands):
         return None
-    kept = sorted(real)
+    kept = sorted({d for each in operands if each.dimensions for d in each["dimensions"]})
     sizes = [x.dimensions[d] for d in kept]
     if math.prod(sizes) >= x.shape.size:
         return None
