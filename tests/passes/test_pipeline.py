@@ -1,4 +1,5 @@
 import pickle
+import weakref
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from tests.passes.programs import find, formula, opcodes, program
 from xlabench import passes
 from xlabench.passes.base import REGISTRY
 from xlabench.passes.pipeline import resolve
+from xlabench.passes.stages import pass_stages
 
 WORKLOADS = Path(__file__).parents[2] / "benchmarks" / "workloads"
 BUILT_IN = [kind for kind in REGISTRY.values() if kind.is_built_in()]
@@ -257,3 +259,12 @@ def test_layout_options_take_any_case():
 def test_a_value_of_the_wrong_kind_is_named(call, cause):
     with pytest.raises(xb.Error, match=cause):
         call(xb.parse("x = f32[8] parameter(0)  ROOT y = abs(x)"))
+
+
+def test_a_run_of_passes_is_freed_without_the_garbage_collector():
+    module = xb.computation("f32[4]")(lambda x: x * 1 + x)
+    stages = pass_stages(module, {"algsimp": xb.passes.AlgebraicSimplifier(), "dce": xb.passes.DCE()})
+    assert stages[-1].module.instruction_count < module.instruction_count
+    last = weakref.ref(stages[-1])
+    del stages
+    assert last() is None

@@ -30,13 +30,13 @@ class ConstantFolding(Pass):
             for node in editor:
                 if not node.operands or not known.issuperset(node.operands):
                     continue
-                term = terms[node.name]
-                terms.read = [term]
-                if term.opcode == "broadcast":
+                if node.has(Trait.GENERATED):
                     known.add(node.name)
-                elif term.opcode in FOLDABLE and (constant := folded(term, self.max_elements)):
-                    editor.replace(node, constant.node)
-                    known.add(constant.name)
+                elif (term := terms[node.name]).opcode in FOLDABLE:
+                    terms.read = [term]
+                    if constant := folded(term, self.max_elements):
+                        editor.replace(node, constant.node)
+                        known.add(constant.name)
 
 
 def folded(x: Term, max_elements: int) -> Term | None:

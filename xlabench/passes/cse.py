@@ -37,7 +37,7 @@ def _merge(edit: ModuleEditor, body: Body, twins: Mapping[str, str]) -> None:
 
 
 def _key(node: Node, operands: Hashable, twins: Mapping[str, str]) -> Hashable:
-    if node.callees:
+    if node.attrs and node.callees:
         node = node.with_callees(twins.__getitem__)
     # Constants whose values were left out of the text are not known to be equal.
     identity = node.name if node.is_elided else None

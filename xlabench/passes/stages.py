@@ -101,8 +101,11 @@ class PassStage(Stage):
     step: Pass
 
     def __init__(self, name: str, step: Pass, previous: Stage, runner: Runner) -> None:
-        super().__init__(name, step.name, previous, lambda: self._result.module)
-        self.step, self._runner = step, runner
+        self.name, self.pass_name, self.previous, self.step, self._runner = name, step.name, previous, step, runner
+
+    @property
+    def module(self) -> Module:
+        return self._result.module
 
     @cached_property
     def _result(self) -> PassResult:

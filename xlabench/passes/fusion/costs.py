@@ -43,7 +43,7 @@ def obstacle(editor: Editor, node: Node, extra: Trait = Trait.NONE) -> str | Non
         return "it has too many operands for one kernel"
     if editor.is_fixed(node):
         return "its layout is pinned" if node.pinned else "it has a side effect, a control edge or a dynamic size"
-    shapes = node.shape.arrays + [operand.shape for operand in editor.operands(node)]
+    shapes = node.shape.arrays + [editor.nodes[name].shape for name in node.operands]
     if not all(map(_is_plain, shapes)):
         return "it has an empty array, a token or a layout that is not dense"
     return None

@@ -26,9 +26,9 @@ class Fusion(FusionOptions, Pass):
     def run(self, edit: ModuleEditor) -> None:
         module = edit.module
         scheduled = {body.name for body in sequential_bodies(module)}
-        scalar = {callee for node in module.nodes if not node.has(Trait.CONTROL_FLOW) for callee in node.callees}
         for name in module.reachable:
-            if name in scheduled and name not in scalar:
+            # A computation that is also a reducer must stay one of scalars.
+            if name in scheduled and all(caller.node.has(Trait.CONTROL_FLOW) for caller in module.callers[name]):
                 _rewrite(self.plan(edit.edit(name)))
 
     def plan(self, editor: Editor) -> Grouping:

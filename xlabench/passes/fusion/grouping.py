@@ -98,7 +98,7 @@ class Grouping:
             self._join(node, host, uses[host])
             host.outputs.append(node)
             self.reasons[node.name] = reason
-        elif node.opcode in ("bitcast", "constant") or (node.opcode == "reduce" and not self.options.reduce):
+        elif node.has(Trait.FORWARDS | Trait.GIVEN) or (node.opcode == "reduce" and not self.options.reduce):
             self._stand_alone(node, reason)
         else:
             self._start_group(node, reason)

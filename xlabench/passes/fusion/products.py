@@ -111,7 +111,7 @@ class _Merger:
         chain, name = [self._alone(dot)], operand.name
         while (source := self._source(name, chain[-1])) and all(n.has(_LOCAL) for n in source.members.values()):
             chain.append(source)
-            if source.root.opcode != "bitcast":
+            if not source.root.has(Trait.FORWARDS):
                 break
             name = max(inputs_of(source), key=lambda name: self.editor[name].shape.size)
         if len(chain) < 2 or operand.shape.size < _SMALLEST_WIDENED:
