@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import xlabench as xb
+from xlabench.backends import find_backend
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
@@ -61,3 +62,10 @@ def test_the_advice_names_the_scanned_layer():
     given = step()
     advice = xb.rematerialize(given, xb.memory(given).peak_bytes // 5)
     assert advice.fits and advice.scopes == ("model/layer",)
+
+
+def test_a_stack_that_xla_gpu_writes_asynchronously_counts_alike():
+    if reason := find_backend("xla-gpu").why_unavailable():
+        pytest.skip(reason)
+    plan = xb.memory(step(), "xla-gpu", card="H100")
+    assert plan.by_scope()["model"] < LAYERS * ROWS * WIDE * 4 < plan.by_scope()["model/layer/up"] / 4

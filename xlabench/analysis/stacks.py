@@ -4,6 +4,8 @@ from xlabench.core.shape import ShapeIndex
 from xlabench.ir import Body, Computation, Instruction, Node
 from xlabench.ops import Trait
 
+_PACKING = ("broadcast", "concatenate")
+
 
 def writes_row(node: Node, body: Body) -> bool:
     """Whether it is `stack[i] = value`."""
@@ -19,7 +21,10 @@ def stacked_value(instruction: Instruction, index: ShapeIndex = ()) -> Instructi
         seen.add((at, index))
         if at.opcode == "while":
             at = Computation(at.module, at.module.bodies[at.node.attrs["body"]]).root
-        elif at.node.has(Trait.CALLS):
+        elif at.node.has(Trait.CONTINUES):
+            at, index = _operand(at, 0), (1, *index)
+        elif at.node.has(Trait.CALLS | Trait.ASYNCHRONOUS) and at.node.callees:
+            index = index[1:] if at.node.has(Trait.ASYNCHRONOUS) else index  # A start gives (operands, result, ...).
             callers.append(at)
             at = at.called_computations[0].root
         elif at.opcode == "parameter" and callers:
@@ -32,7 +37,7 @@ def stacked_value(instruction: Instruction, index: ShapeIndex = ()) -> Instructi
             at, index = _operand(at, index[0]), index[1:]
         elif not is_stack and writes_row(at.node, at.body) and _in_loop((*callers, at)[0]):
             at, is_stack = _operand(at, 1), True
-        elif at.opcode in ("reshape", "bitcast", "copy", "convert") or (is_stack and at.opcode == "concatenate"):
+        elif at.opcode in ("reshape", "bitcast", "copy", "convert") or (is_stack and at.opcode in _PACKING):
             at = _operand(at, 0)
         else:
             break
