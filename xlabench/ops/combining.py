@@ -61,12 +61,12 @@ def identity(opcode: str, element_type: ElementType) -> Array:
     return convert(np.array({"add": -0.0, "multiply": 1, "and": -1}.get(opcode, 0)), element_type)
 
 
-def combiner(site: Site, arrays: Sequence[Array], attribute: str = "to_apply") -> tuple[Combine, list[Array]]:
+def combiner(site: Site, arrays: Sequence[Array]) -> tuple[Combine, list[Array]]:
     """A site's reducer as a function of whole arrays, and some arrays in the type that it takes."""
-    if ufunc := known_ufunc(site, attribute):
+    if ufunc := known_ufunc(site):
         function = _EXTREMA.get(ufunc, ufunc)
         return lambda left, right: [np.asarray(function(left[0], right[0]))], widen_together(*arrays)
-    return lambda left, right: unpack(site.runtime.apply(site[attribute], *left, *right)), list(arrays)
+    return lambda left, right: unpack(site.runtime.apply(site["to_apply"], *left, *right)), list(arrays)
 
 
 def fold_last_axis(combine: Combine, rows: Sequence[Array]) -> list[Array]:
