@@ -69,3 +69,16 @@ def test_a_stack_that_xla_gpu_writes_asynchronously_counts_alike():
         pytest.skip(reason)
     plan = xb.memory(step(), "xla-gpu", card="H100")
     assert plan.by_scope()["model"] < LAYERS * ROWS * WIDE * 4 < plan.by_scope()["model/layer/up"] / 4
+
+
+@pytest.mark.parametrize("backend", ["cpu", "xla-cpu"])
+def test_a_donated_cache_that_a_loop_updates_stays_that_argument(backend):
+    def decode(cache, x):
+        def token(i, state):
+            cache = state[0].at[i].set(state[1])
+            return cache, jnp.tanh(cache.sum(0))
+
+        return jax.lax.fori_loop(0, 64, token, (cache, x))
+
+    plan = xb.memory(xb.from_jax(jax.jit(decode, donate_argnums=0), "f32[64,512]", "f32[512]"), backend)
+    assert plan.by_scope()["cache"] == 64 * 512 * 4 and plan.by_role()["arguments"] == plan.argument_bytes

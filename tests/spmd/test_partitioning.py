@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -153,3 +155,15 @@ def test_a_sweep_over_shardings_and_meshes(product):
     assert all("does not divide" in each.problem for each in sweep.failed) and "estimated time" in xb.views.html(sweep)
     (point,) = xb.sweep(product, X, W, meshes=[(4, 2)], progress=lambda *_: None).points
     assert 0 <= point.error < 1e-5 and point.is_estimate
+
+
+def test_a_reason_follows_each_array_through_a_scan():
+    def loss(weights, x):
+        return lax.scan(lambda h, w: (jnp.tanh(h @ w), None), x, weights)[0].sum()
+
+    module = xb.from_jax(jax.grad(loss), "f32[3,16,16]", "f32[64,16]")
+    sent = xb.communication(xb.with_shardings(module, {"weights": (None, "data"), "x": ("data",)}, mesh={"data": 4}))
+    origins = {
+        pair for each in sent.collectives for pair in re.findall(r"the (\w+) at \S+ is [^:]*?set by (\w+)", each.reason)
+    }
+    assert origins and all((name == "weights") == (op == "squeeze") for op, name in origins), origins

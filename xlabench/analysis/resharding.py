@@ -1,17 +1,21 @@
 """Why devices must communicate, read from a module of whole arrays in which each instruction has its sharding."""
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from functools import cache
 from pathlib import PureWindowsPath
 from typing import Literal, NamedTuple
 
 from xlabench.analysis.copies import nearest
+from xlabench.analysis.forwarding import Position, forwarded_from
+from xlabench.analysis.walks import reached
 from xlabench.core import Shape
 from xlabench.ir import Instruction, Module
 from xlabench.ops import Site, Trait
 
 Kind = Literal["written", "sum", "disagreement", "whole"]
+_HANDS_ON = Trait.STRUCTURAL | Trait.CONTROL_FLOW
 
 
 class Cause(NamedTuple):
@@ -80,7 +84,7 @@ class CauseWriter:
         self._constraints = {
             _identity(x): each for each in calls if each.sharding for x in (each.operands[0], each) if not x.argument
         }
-        self._setter = cache(self._find_setter)
+        self._setter, self._same_later = cache(self._find_setter), cache(_same_later)
 
     def __call__(self, cause: Cause, *, is_shift: bool = False) -> str:
         kind, axis, value, user, rival = cause
@@ -110,19 +114,20 @@ class CauseWriter:
         """The nearest argument or constraint from which an axis can have spread to a value, upstream if any."""
 
         def carries(user: Instruction, operand: Instruction) -> bool:
-            if user.shape.is_tuple or operand.shape.is_tuple:
-                return axis in _splits(operand) or operand.shape.is_tuple
+            if user.node.has(_HANDS_ON):
+                return False
             dimension = _splits(operand).get(axis)
             labels = _labels(user, user.operands.index(operand))
             return dimension is not None and labels[dimension] == _splits(user).get(axis)
 
         def upstream(each: Instruction) -> list[Instruction]:
-            callers = each.module.callers[each.body.name] if each.opcode == "parameter" else ()
-            return [x for x in each.operands if carries(each, x)] + [x for caller in callers for x in caller.operands]
+            return [x for x in each.operands if carries(each, x)] + _same_earlier(each)
 
         def around(each: Instruction) -> list[Instruction]:
-            siblings = (x for user in each.users for x in user.operands if axis in _splits(x) and not carries(user, x))
-            return [*(user for user in each.users if carries(user, each)), *upstream(each), *siblings]
+            users = [user for user in each.users if not user.node.has(_HANDS_ON)]
+            siblings = (x for user in users for x in user.operands if axis in _splits(x) and not carries(user, x))
+            later = self._same_later(each.module).get(each, ())
+            return [*(user for user in users if carries(user, each)), *later, *upstream(each), *siblings]
 
         if axis not in _splits(value):
             return self._stated_by(value)
@@ -135,6 +140,24 @@ class CauseWriter:
         constraint = self._constraints.get(_identity(value))
         stated, own = constraint and constraint.sharding, value.sharding
         return constraint if stated and stated.tiles == (own.tiles if own else (1,) * value.shape.rank) else None
+
+
+def _same_earlier(value: Instruction) -> list[Instruction]:
+    """What a tuple's element, a parameter or a call's result was before it was handed on."""
+
+    def through_tuples(position: Position) -> list[Position]:
+        return forwarded_from(position) if position[1] else []
+
+    earlier = reached(forwarded_from((value, ())), through_tuples)
+    return [each for each, index in earlier if not through_tuples((each, index))]
+
+
+def _same_later(module: Module) -> dict[Instruction, list[Instruction]]:
+    later = defaultdict(list)
+    for value in module.instructions:
+        for each in _same_earlier(value) if value.shape.is_array else ():
+            later[each].append(value)
+    return later
 
 
 def _identity(instruction: Instruction) -> Hashable:

@@ -14,7 +14,7 @@ from xlabench.analysis.stacks import stacked_value
 from xlabench.backends.units import bytes_text, text_table
 from xlabench.core import Displayable, Error
 from xlabench.ir import Instruction, Module
-from xlabench.kernels.plan.steps import Buffer, Plan, walk
+from xlabench.kernels.plan.steps import Allocation, Buffer, Plan, walk
 from xlabench.ops import Trait
 
 _ROWS_SHOWN, _PARTS_SHOWN = 12, 4
@@ -100,8 +100,17 @@ class Memory(RolledUp[int], Displayable):
         return self.argument_bytes + self.constant_bytes + self.result_bytes + self.temp_bytes
 
     def figures(self) -> list[tuple[Instruction, int]]:
-        """The bytes that are live at the peak. A scan's stack counts for what computes its rows."""
-        return [(stacked_value(buffer.instruction, buffer.index), buffer.size) for buffer in self.at_peak]
+        """The bytes that are live at the peak."""
+        return [(self._holder(buffer), buffer.size) for buffer in self.at_peak]
+
+    def _holder(self, buffer: Buffer) -> Instruction:
+        """A donated argument stays itself as it is updated, and a scan's stack counts for what computes its rows."""
+        return self._arguments.get(buffer.allocation) or stacked_value(buffer.instruction, buffer.index)
+
+    @cached_property
+    def _arguments(self) -> dict[Allocation, Instruction]:
+        given = (buffer for buffer in self.buffers if buffer.allocation.kind == "argument")
+        return {buffer.allocation: buffer.instruction for buffer in given if buffer.instruction.is_argument}
 
     @property
     def has_scopes(self) -> bool:
@@ -109,6 +118,8 @@ class Memory(RolledUp[int], Displayable):
 
     def role(self, buffer: Buffer) -> str:
         """What a buffer is for, as one of `ROLES`."""
+        if buffer.allocation in self._arguments:
+            return "arguments"
         if buffer.kind in ("argument", "constant") and buffer.instruction.node.has(Trait.GIVEN):
             return f"{buffer.kind}s"
         made, last = buffer.instruction.metadata, self.steps[self._last_use(buffer)].metadata

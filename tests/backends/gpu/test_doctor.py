@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -14,21 +15,21 @@ from xlabench.backends.gpu.emulator import Emulator
 from xlabench.cli import main
 
 
-def doctor(monkeypatch, capsys, *backends):
-    monkeypatch.setattr(registry, "BACKENDS", {name: registry.BACKENDS[name] for name in backends})
-    return main(["doctor"]), capsys.readouterr().out
+def doctor(capsys, *backends):
+    with mock.patch.dict(registry.BACKENDS, {name: registry.BACKENDS[name] for name in backends}, clear=True):
+        return main(["doctor"]), capsys.readouterr().out
 
 
 def test_a_missing_backend_has_a_reason_and_is_no_failure(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    status, report = doctor(monkeypatch, capsys, "cpu", "gpu", "gpu-emulator")
+    status, report = doctor(capsys, "cpu", "gpu", "gpu-emulator")
     assert status == 0
     for line in ("  numpy 2.", "cpu: works", "gpu: not available. CuPy is not installed", "gpu-emulator: works"):
         assert line in report
 
 
-def test_the_checks_of_a_card(fake, monkeypatch, capsys):
-    status, report = doctor(monkeypatch, capsys, "gpu")
+def test_the_checks_of_a_card(fake, capsys):
+    status, report = doctor(capsys, "gpu")
     assert status == 0, report
     assert "gpu (Fake GPU, sm_80, CuPy for CUDA 13, driver for CUDA 13.0):" in report
     assert report.count(": works") == len(checks.PROGRAMS) + 3
@@ -44,7 +45,7 @@ def test_each_check_runs_the_kind_that_it_names(name):
 
 def test_a_wrong_result_fails(monkeypatch, capsys):
     monkeypatch.setattr(Emulator, "gemm", lambda *_: None)
-    status, report = doctor(monkeypatch, capsys, "gpu-emulator")
+    status, report = doctor(capsys, "gpu-emulator")
     assert status == 1
     assert "result 0 differs from the evaluator's" in report
 
@@ -54,4 +55,4 @@ def test_the_report_has_no_paths(monkeypatch, capsys):
         raise OSError(f"cannot open '/data/someone/lib/libx.so' or {Path.home()}/private/liby.so")
 
     monkeypatch.setattr(Emulator, "allocate", fail)
-    assert "cannot open '.../libx.so' or .../liby.so" in doctor(monkeypatch, capsys, "gpu-emulator")[1]
+    assert "cannot open '.../libx.so' or .../liby.so" in doctor(capsys, "gpu-emulator")[1]
