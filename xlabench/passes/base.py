@@ -48,7 +48,7 @@ class Pass:
     def __new__(cls, *options: Any, **named_options: Any) -> Self:
         if options and isinstance(options[0], Module):
             raise Error(f"{cls.__name__}(...) takes options; to run the pass, write {cls.__name__}()(module)")
-        if cls.is_built_in() or "__dataclass_fields__" in vars(cls):  # Any other may have an __init__ of its own.
+        if "__dataclass_fields__" in vars(cls):  # Any other subclass may have an __init__ of its own.
             _check_options(cls, options, named_options)
         return super().__new__(cls)
 

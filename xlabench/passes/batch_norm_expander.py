@@ -1,4 +1,5 @@
 import math
+from dataclasses import dataclass
 
 from xlabench.core import ElementType
 from xlabench.ops.checks import others
@@ -72,6 +73,7 @@ def expand_gradient(x: Term) -> Term:
     return features.results(of_operand, of_scale, of_offset)
 
 
+@dataclass(frozen=True)
 class BatchNormExpander(RulePass):
     """Spells out batch normalization and its gradient as reduces and arithmetic, which can then be fused."""
 

@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+
 from xlabench.core import Shape
 from xlabench.ir import Editor, ModuleEditor, Node
 from xlabench.ops.control import branches
@@ -7,6 +9,7 @@ from xlabench.passes.loops import takes_element
 from xlabench.passes.term import Terms
 
 
+@dataclass(frozen=True)
 class ConditionalSimplifier(Pass):
     """Replaces a conditional whose branch is known with that branch, and drops the results that nothing reads."""
 

@@ -1,4 +1,5 @@
 from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 
 from xlabench.ir import Body, ModuleEditor, Node
 from xlabench.ops import Trait, opcodes_with
@@ -7,6 +8,7 @@ from xlabench.passes.base import Pass
 _COMMUTATIVE = frozenset(opcodes_with(Trait.COMMUTATIVE))
 
 
+@dataclass(frozen=True)
 class CSE(Pass):
     """Computes each value once: instructions with the same op, operands and attributes become one, even where they
     call equal computations under different names."""

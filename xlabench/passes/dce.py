@@ -1,7 +1,10 @@
+from dataclasses import dataclass
+
 from xlabench.ir import ModuleEditor
 from xlabench.passes.base import Pass
 
 
+@dataclass(frozen=True)
 class DCE(Pass):
     """Removes instructions whose values nothing uses, and computations that nothing calls. Side effects stay."""
 

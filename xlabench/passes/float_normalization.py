@@ -37,6 +37,7 @@ class _ForSupport(Pass, abstract=True):
                     yield editor, node, Instruction(edit.module, body, body[node.name])
 
 
+@dataclass(frozen=True)
 class FloatNormalization(_ForSupport):
     """Converts to f32 each narrow operand and result that `support` does not allow. If an instruction then mixes types
     and may not, all of it becomes f32. Results are converted back, so every rounding stays."""
@@ -126,6 +127,7 @@ def skip_rounding(x: Term, middle: Term) -> Term | None:
     return middle.operand.convert(x.element_type) if are_floats else None
 
 
+@dataclass(frozen=True)
 class SimplifyFPConversions(RulePass):
     """Removes pairs of float conversions, so that values keep excess precision where the program rounds them. XLA does
     this by default; xlabench's pipelines do not."""

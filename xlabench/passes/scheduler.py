@@ -1,10 +1,11 @@
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from xlabench.analysis.schedule import Scheduling, sequential_bodies
 from xlabench.ir import Module, ModuleEditor
 from xlabench.passes.base import Pass
 
 
+@dataclass(frozen=True)
 class MemoryScheduler(Pass):
     """Orders each computation's instructions so that less memory is live at once, and so that an update in place comes
     after all other reads of what it overwrites. Side effects and control dependencies keep their order.

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from xlabench.ops.attributes import ConvDims
@@ -72,6 +73,7 @@ def reversed_kernel(x: Term) -> Term | None:
     return x.with_operands(source, kernel.operand, window=window)
 
 
+@dataclass(frozen=True)
 class TransposeFolding(RulePass):
     """Folds transposes into the dimension numbers of dots and convolutions, which can read any order."""
 

@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+
 from xlabench.passes.rewrite import RuleList, RulePass
 from xlabench.passes.term import Term
 
@@ -20,6 +22,7 @@ def tuple_of_elements(x: Term) -> Term | None:
     return source if source.shape == x.shape and all(part.operand is source for part in parts) else None
 
 
+@dataclass(frozen=True)
 class TupleSimplifier(RulePass):
     """Removes tuples that are built only to be taken apart, and the reverse."""
 

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from xlabench.analysis.walks import reached
 from xlabench.ir import Body, Editor, ModuleEditor, Node
@@ -7,6 +8,7 @@ from xlabench.passes.loops import WhileLoop, counted_loops, elements_taken, take
 from xlabench.passes.while_unroller import unroll
 
 
+@dataclass(frozen=True)
 class WhileLoopSimplifier(Pass):
     """Removes loops that run once or never, moves constants from the state into the body, reads unchanged elements
     from before the loop, and drops the elements that nothing needs."""

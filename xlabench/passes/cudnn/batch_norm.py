@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+
 from xlabench.core import ElementType, Shape
 from xlabench.ir import ModuleEditor, Node
 from xlabench.ops.custom import cudnn
@@ -13,6 +15,7 @@ _ROUTINES = {
 }
 
 
+@dataclass(frozen=True)
 class CudnnBatchNormRewriter(Pass):
     """Turns each batch-norm op into a call to cuDNN. Training and its gradient deal there in rsqrt(variance + epsilon)
     and not in the variance, so the pass converts between the two, which moves the last bits."""

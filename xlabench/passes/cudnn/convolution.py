@@ -1,5 +1,6 @@
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from xlabench.core import Shape
@@ -15,6 +16,7 @@ from xlabench.passes.layout.renaming import take_name
 _SCRATCH = Shape.array("u8", [0])
 
 
+@dataclass(frozen=True)
 class CudnnConvolutionRewriter(Pass):
     """Turns each convolution into a call to cuDNN's forward, backward-input or backward-filter routine. A gradient
     is called with its forward convolution's window and dimension labels, so all three want the same layouts."""

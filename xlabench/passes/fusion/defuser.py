@@ -1,8 +1,11 @@
+from dataclasses import dataclass
+
 from xlabench.ir import Editor, ModuleEditor
 from xlabench.passes.base import Pass
 from xlabench.passes.call_inliner import inline
 
 
+@dataclass(frozen=True)
 class Defuser(Pass):
     """Replaces each fusion with the instructions inside it, so that a module which XLA or xlabench has optimized can
     be simplified and fused afresh.
