@@ -161,3 +161,25 @@ def test_shrinking_makes_arrays_smaller():
         )
 
     assert [each.dimensions for each in xb.shrink(module, fails).signature.parameters] == [(1, 3), (3, 1)]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fill", "overflows"), [("bf16", None, False), ("f16", None, False), ("f16", -1e9, True)]
+)
+def test_a_mask_overflows_only_if_the_cast_models_would(dtype, fill, overflows):
+    def masked(x):
+        return jax.nn.softmax(jnp.where(x[:, :1] > 0, x, fill or jnp.finfo(x.dtype).min))
+
+    x = np.random.default_rng(0).standard_normal((8, 8), np.float32)
+    report = xb.precision(xb.from_jax(masked, x), x, dtype=dtype)
+    assert any(each.overflows for each in report.instructions) == overflows
+    assert (report.error < 0.01) == (not overflows)
+
+
+def test_a_gradient_that_is_exactly_zero_is_not_the_worst_line():
+    def loss(bias, x):
+        return (jax.nn.softmax(x + bias[:, None]) * x).sum()
+
+    bias, x = np.ones(8, np.float32), np.random.default_rng(0).standard_normal((8, 64), np.float32)
+    report = xb.precision(xb.from_jax(jax.grad(loss, (0, 1)), bias, x), bias, x)
+    assert max(each.total for each in report.instructions) > 1e9 and report.lines[0].own < 0.1

@@ -14,6 +14,7 @@ from xlabench.ir.metadata import users_frame
         ("jit(f)/transpose(jvp(jit(inner)))/vmap()/norm/while/body/closed_call/mul", "norm", "backward"),
         ("jit(f)/transpose(jvp(a))/b/jvp(a)/b/checkpoint/rematted_computation/dot_general", "a/b", "recomputed"),
         ("jit(f)/Block/Block/cond/branch_1_fun/add;jit(f)/other/mul", "Block/Block", "forward"),
+        ("jit(f)/jvp(model)/while/body/eval_jaxpr/layer/mul", "model/layer", "forward"),
         ("model/dense_1/MatMul", "model/dense_1", "forward"),
     ],
 )

@@ -29,7 +29,7 @@ _TOKEN = re.compile(r"([^()/]*+)\(|([)/])|([^()/]++)")
 _TRANSFORMS = frozenset({"jvp", "transpose", "vmap", "pmap", "xmap", "remat", "custom_jvp", "custom_vjp", "shmap"})
 _JAX_SCOPE = re.compile(
     r"checkpoint|remat\d?|rematted_computation|while|body|cond|body_pred|branch_\d+_fun|scan|closed_call|core_call"
-    r"|custom_[jv][vj]p_call\w*|custom_lin|shard_map|p?jit|[\w.,]*->[\w.]*"
+    r"|eval_jaxpr|custom_[jv][vj]p_call\w*|custom_lin|shard_map|p?jit|[\w.,]*->[\w.]*"
 )
 
 

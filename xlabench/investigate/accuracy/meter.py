@@ -23,6 +23,8 @@ from xlabench.ops.numeric import compact, rounded, widen
 from xlabench.passes.retyping import swapped
 
 _EXECUTIONS_IN_A_DOUBLING = 16
+_NOISE = 2.0**40
+"""An error of so many ulps leaves 12 of f64's 52 bits."""
 
 
 class Errors(NamedTuple):
@@ -152,6 +154,7 @@ class Meter:
                     shapes = [self._narrowed(each.shape) for each in instruction.operands]
                     ours = sampler.rerun(self._narrow, list(map(rounded, sampler.of_operands(operands), shapes)))
                 own = relative_error(rounded(ours, shape), exact)
+                own = 0 if _is_of_noise(own, shape) else own
         return Errors(instruction, own, overflows=overflows, underflows=underflows)
 
     def _from_real_operands(
@@ -169,6 +172,12 @@ class Meter:
 
     def _narrowed(self, shape: Shape) -> Shape:
         return swapped(shape, ElementType.F32, self._dtype) if self._dtype else shape
+
+
+def _is_of_noise(error: float, shape: Shape) -> bool:
+    """Whether even f64 has hardly a digit of the value, as of a bias's gradient before a softmax, which is zero."""
+    type_ = shape.element_type
+    return type_.is_float and _NOISE * float(ml_dtypes.finfo(type_.dtype).eps) < error < math.inf
 
 
 def _is_view(instruction: Instruction) -> bool:

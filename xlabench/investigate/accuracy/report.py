@@ -14,6 +14,7 @@ from xlabench.backends import REFERENCE, Backend, find_backend
 from xlabench.backends.units import error_text, text_table
 from xlabench.core import ElementType, Error, Literal, plural
 from xlabench.evaluator import Run
+from xlabench.investigate.accuracy.masks import with_narrow_masks
 from xlabench.investigate.accuracy.meter import Errors, Meter, combined
 from xlabench.investigate.accuracy.mixed_precision import KeepF32, search
 from xlabench.investigate.accuracy.trials import Metric, Trials, strict_backend, with_root_sharding
@@ -188,7 +189,8 @@ def precision(
         raise Error(f"metric is a function of the result and the reference, not {type(metric).__name__}")
     chosen, narrow = None if backend is None else find_backend(backend), None if dtype is None else narrow_float(dtype)
     run = seeded_run(module, arguments, options).partitioned()
-    run = run.on(flatten_call_graph(given := run.module))
+    flat = flatten_call_graph(given := run.module)
+    run = run.on(with_narrow_masks(flat, narrow) if narrow else flat)
     meter, lowered = _meter(run, narrow)
     reference, result = meter.measure(_wide_backend(run.module), lambda: chosen or strict_backend(run.module))
     if _count(reference, finite=False) and not _count(reference, finite=True):
