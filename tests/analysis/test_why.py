@@ -113,3 +113,14 @@ def test_a_copy_names_the_tuple_in_which_its_value_stands_twice():
       ROOT r = tuple(one, other, both)
     }""")
     assert "%n stands twice in %both" in xb.why(module, "c").summary
+
+
+def test_a_copy_of_a_loops_state_names_the_late_reader():
+    jax = pytest.importorskip("jax")
+
+    def swapping(x):
+        return jax.lax.fori_loop(0, 50, lambda _, s: (s[1], jax.numpy.roll(s[0], 1, 0) + s[1]), (x, 2 * x))
+
+    module = xb.compile(xb.from_jax(swapping, "f32[64,64]"), "xla-cpu").module
+    reasons = [str(xb.why(module, each.path)) for each in module.instructions if each.opcode == "copy"]
+    assert any("is the loop's next value" in each and "still reads the old one" in each for each in reasons)

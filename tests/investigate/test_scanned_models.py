@@ -21,7 +21,7 @@ def step(checkpointed=(), jitted=False, accumulated=False, **scan_options):
 
     def loss(weights, bias, x):
         def layer(x, w):
-            hidden = scoped("up", lambda x, w: jax.nn.gelu(x @ w + bias))(x, w)
+            hidden = scoped("up", lambda x, w: jax.nn.gelu(jnp.tanh(x) @ w + bias))(x, w)
             return x + scoped("down", lambda h, w: jnp.sin(h @ w.T))(hidden, w), None
 
         def layers(x, weights):

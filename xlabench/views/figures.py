@@ -28,7 +28,7 @@ Plots = Mapping[str, Callable[[], Any]]
 @functools.singledispatch
 def plots(subject: object) -> Plots:
     """The plots that an object has, by name, the usual one first."""
-    raise Error(f"a {type(subject).__name__} has no plot; a Literal, a memory plan, a profile and a comparison have")
+    raise Error(f"a {type(subject).__name__} has no plot, unlike a Literal, a memory plan, a profile or xb.compare's")
 
 
 @plots.register(Literal)

@@ -14,7 +14,7 @@ from xlabench.backends.gpu.cuda.generate import Kernel, translation_unit
 from xlabench.backends.gpu.device import CudaLaunch, Gemm
 from xlabench.backends.gpu.planning import kernels_of, plan_module
 from xlabench.backends.timing import KernelProfile, Profile, Roofline, Timing
-from xlabench.backends.units import bytes_text, seconds_text
+from xlabench.backends.units import bytes_text, metric_text, seconds_text, text_table
 from xlabench.core import Displayable
 from xlabench.ir import Instruction, Module, verify
 from xlabench.ir.module import check_module
@@ -74,10 +74,6 @@ class Report(Displayable):
     def seconds(self) -> float:
         return sum(kernel.seconds for kernel in self.kernels)
 
-    @property
-    def device(self) -> str:
-        return self.card.name
-
     @cached_property
     def source(self) -> str:
         return translation_unit(dict.fromkeys(each.kernel for each in self.kernels if each.kernel))
@@ -111,20 +107,20 @@ class Report(Displayable):
         return nvrtc.compile_cuda(self.source, self.card.architecture).resources if nvrtc.is_installed() else None
 
     def __repr__(self) -> str:
-        slowest = sorted(self.kernels, key=lambda kernel: -kernel.seconds)[:_ROWS_SHOWN]
-        width = max([len("kernel"), *(len(kernel.instruction.name) for kernel in slowest)])
-        lines = [
-            f"{self.module.name} on the {self.card.name}: an estimate of {seconds_text(self.seconds)}, not measured",
-            f"{'kernel':{width}} {'estimate':>9} {'runs':>7} {'FLOPs':>15} {'bytes':>11}  kind",
+        rows = [
+            (
+                k.instruction.name,
+                seconds_text(k.seconds),
+                k.runs,
+                metric_text(k.flops),
+                bytes_text(k.bytes_accessed),
+                k.kind,
+            )
+            for k in sorted(self.kernels, key=lambda kernel: -kernel.seconds)
         ]
-        lines += [
-            f"{k.instruction.name:{width}} {seconds_text(k.seconds):>9} {k.runs:7,} {k.flops:15,} "
-            f"{bytes_text(k.bytes_accessed):>11}  {k.kind}"
-            for k in slowest
-        ]
-        if len(self.kernels) > len(slowest):
-            lines.append(f"... {len(self.kernels) - len(slowest):,} quicker ones are in .kernels")
-        return "\n".join(lines + self.notes)
+        title = f"{self.module.name} on the {self.card.name}: an estimate of {seconds_text(self.seconds)}, not measured"
+        table = text_table(("kernel", ">estimate", ">runs", ">FLOPs", ">bytes", "kind"), rows, _ROWS_SHOWN)
+        return "\n".join([title, table, *self.notes])
 
 
 def estimate(module: Module, card: str = DEFAULT_CARD, *, tf32: bool = False) -> Report:
