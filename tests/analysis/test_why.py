@@ -116,11 +116,13 @@ def test_a_copy_names_the_tuple_in_which_its_value_stands_twice():
 
 
 def test_a_copy_of_a_loops_state_names_the_late_reader():
-    jax = pytest.importorskip("jax")
-
-    def swapping(x):
-        return jax.lax.fori_loop(0, 50, lambda _, s: (s[1], jax.numpy.roll(s[0], 1, 0) + s[1]), (x, 2 * x))
-
-    module = xb.compile(xb.from_jax(swapping, "f32[64,64]"), "xla-cpu").module
-    reasons = [str(xb.why(module, each.path)) for each in module.instructions if each.opcode == "copy"]
-    assert any("is the loop's next value" in each and "still reads the old one" in each for each in reasons)
+    module = xb.parse("""HloModule m, is_scheduled=true
+        again { s = (f32[8], f32[8]) parameter(0)  ROOT no = pred[] constant(false) }
+        swap { s = (f32[8], f32[8]) parameter(0)
+               a = f32[8] get-tuple-element(s), index=0  b = f32[8] get-tuple-element(s), index=1
+               old = f32[8] copy(a)  late = f32[8] reverse(old), dimensions={0}
+               ROOT next = (f32[8], f32[8]) tuple(b, late) }
+        ENTRY e { x = (f32[8], f32[8]) parameter(0)
+                  ROOT w = (f32[8], f32[8]) while(x), condition=again, body=swap }""")
+    reason = str(xb.why(module, "old"))
+    assert "%b is the loop's next value for element 0 of its state" in reason and "%late still reads the old" in reason
