@@ -1,5 +1,7 @@
 """Memory and checkpoints of layers in a `lax.scan`, beside the same model with real checkpoints."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -82,3 +84,8 @@ def test_a_donated_cache_that_a_loop_updates_stays_that_argument(backend):
 
     plan = xb.memory(xb.from_jax(jax.jit(decode, donate_argnums=0), "f32[64,512]", "f32[512]"), backend)
     assert plan.by_scope()["cache"] == 64 * 512 * 4 and plan.by_role()["arguments"] == plan.argument_bytes
+
+
+def test_the_scope_that_holds_most_starts_open():
+    *_, last = re.findall(r"<details open[^>]*><summary>.*?<b>(.*?)</b>", xb.memory(step())._repr_html_())
+    assert last == "layer"

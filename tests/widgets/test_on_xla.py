@@ -102,3 +102,12 @@ def test_the_mesh_and_the_shardings_are_controls(open_bench, backend):
         assert "⚠" not in Page("".join(bench._sent.values())).text
     click(bench, "unshard")
     assert bench.figures["peak_bytes"] == whole
+
+
+def test_a_program_with_a_typed_key_can_still_be_given_a_mesh(open_bench):
+    jax = pytest.importorskip("jax")
+    module = xb.from_jax(lambda key, x: x * jax.random.normal(key, x.shape), jax.random.key(0), "f32[4]")
+    bench = open_bench(module, backend="evaluator").wait(PATIENCE)
+    assert "Shardings" not in bench._repr_mimebundle_()[0]["text/html"]
+    click(bench, "mesh", "", "data=2")
+    assert "Shardings" in bench.wait(PATIENCE)._repr_mimebundle_()[0]["text/html"]

@@ -105,12 +105,16 @@ class Memory(RolledUp[int], Displayable):
 
     def _holder(self, buffer: Buffer) -> Instruction:
         """A donated argument stays itself as it is updated, and a scan's stack counts for what computes its rows."""
-        return self._arguments.get(buffer.allocation) or stacked_value(buffer.instruction, buffer.index)
+        return self._argument_in(buffer) or stacked_value(buffer.instruction, buffer.index)
+
+    def _argument_in(self, buffer: Buffer) -> Instruction | None:
+        """What has another shape only borrows the memory of an argument that is dead."""
+        given = self._arguments.get(buffer.allocation)
+        return given.instruction if given and given.shape.compatible(buffer.shape) else None
 
     @cached_property
-    def _arguments(self) -> dict[Allocation, Instruction]:
-        given = (buffer for buffer in self.buffers if buffer.allocation.kind == "argument")
-        return {buffer.allocation: buffer.instruction for buffer in given if buffer.instruction.is_argument}
+    def _arguments(self) -> dict[Allocation, Buffer]:
+        return {b.allocation: b for b in self.buffers if b.kind == "argument" and b.instruction.is_argument}
 
     @property
     def has_scopes(self) -> bool:
@@ -118,7 +122,7 @@ class Memory(RolledUp[int], Displayable):
 
     def role(self, buffer: Buffer) -> str:
         """What a buffer is for, as one of `ROLES`."""
-        if buffer.allocation in self._arguments:
+        if self._argument_in(buffer):
             return "arguments"
         if buffer.kind in ("argument", "constant") and buffer.instruction.node.has(Trait.GIVEN):
             return f"{buffer.kind}s"

@@ -27,6 +27,8 @@ from xlabench.passes import Rematerialization
 from xlabench.passes.rematerialization import differentiated_scopes, flattened, prefixes
 
 _KINDS_DROPPED = 4
+_LEAST_GAIN = 0.01
+"""A smaller share of the peak is no advice, where the limit is out of reach anyway."""
 
 Scopes = tuple[str, ...]
 
@@ -146,7 +148,7 @@ def _orders(module: Module, memory: Memory, counted: Cost, excess: int) -> list[
 def _search(orders: Sequence[Scopes], peak: Callable[[Scopes], int], limit: int) -> Scopes:
     """The shortest start of an order that meets the limit, or else whatever comes closest."""
     if (order := next((order for order in orders if peak(order) <= limit), None)) is None:
-        return min([(), *orders], key=peak)
+        return min((each for each in orders if peak(each) < (1 - _LEAST_GAIN) * peak(())), key=peak, default=())
     best = order[: bisect.bisect_left(range(len(order)), True, lo=1, key=lambda count: peak(order[:count]) <= limit)]
     # What is cheap to recompute came first, though the dearer scopes after it may be enough by themselves.
     for kind in list(dict.fromkeys(map(_kind, best)))[:-1][:_KINDS_DROPPED]:

@@ -78,8 +78,9 @@ def without_shardings(module: Module) -> Module:
 
 
 def mesh_of(module: Module) -> Mesh | None:
-    """The largest that it names."""
-    return max(module.meshes.values() or inline_meshes(module), key=lambda mesh: mesh.size, default=None)
+    """The largest that it names. JAX declares one without axes for a typed key, which is none."""
+    declared = [mesh for mesh in module.meshes.values() if mesh.axes]
+    return max(declared or inline_meshes(module), key=lambda mesh: mesh.size, default=None)
 
 
 def inline_meshes(module: Module) -> set[Mesh]:

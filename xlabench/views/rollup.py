@@ -12,7 +12,8 @@ from xlabench.views.links import line_label
 from xlabench.views.markup import Content, Html, clip, left_out, meter, tag
 
 _ROWS, _MOST_ROWS = 12, 600
-_OPEN_SHARE = 0.3
+_OPEN_SHARE, _MOST = 0.3, 0.75
+"""Of the whole, from which a scope starts open: in the first two levels, and below them."""
 
 Figures = Iterable[tuple[Instruction, float]]
 Combined = Callable[[Iterable[float]], float]
@@ -55,7 +56,7 @@ class _TreeWriter:
         name = tag("b", clip(tree.name, 60)), tag("span.muted", f" × {tree.repeats}") if tree.repeats > 1 else None
         if not tree.children and all(each.argument for each, _ in tree.own):
             return tag("div", self._row(name, tree.figure))
-        is_open = depth < 2 and bool(tree.children) and abs(tree.figure) >= _OPEN_SHARE * self._whole
+        is_open = bool(tree.children) and abs(tree.figure) >= self._whole * (_OPEN_SHARE if depth < 2 else _MOST)
         content = tag("div", self.inside(tree, depth + 1))
         return tag("details", tag("summary", self._row(name, tree.figure)), content, open=is_open)
 
