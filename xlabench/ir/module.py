@@ -122,11 +122,20 @@ class Module(Displayable):
 
     def _holders(self, path: str) -> tuple[str, list[Body]]:
         where, _, name = path.replace("%", "").rpartition("/")
-        bodies = [self.bodies[where]] if where in self.bodies else () if where else self.bodies.values()
+        bodies = [self.bodies[where]] if where in self.bodies else () if where else self._bodies_by_name.get(name, ())
         found = [body for body in bodies if name in body.by_name]
         if not found and path in self._parameters_by_path:
             return self._parameters_by_path[path], [self.entry_body]
         return name, found
+
+    @cached_property
+    def _bodies_by_name(self) -> Mapping[str, list[Body]]:
+        """The computations that have an instruction of each name."""
+        bodies: dict[str, list[Body]] = {}
+        for body in self.bodies.values():
+            for node in body.nodes:
+                bodies.setdefault(node.name, []).append(body)
+        return bodies
 
     @cached_property
     def _parameters_by_path(self) -> dict[str, str]:
