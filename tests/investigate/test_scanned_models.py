@@ -10,6 +10,7 @@ from xlabench.backends import find_backend
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
+io_callback = pytest.importorskip("jax.experimental").io_callback
 
 LAYERS, ROWS, WIDE = 8, 200, 32
 ARGUMENTS = [np.random.default_rng(0).standard_normal(s, np.float32) / 4 for s in [(LAYERS, 8, WIDE), WIDE, (ROWS, 8)]]
@@ -89,3 +90,22 @@ def test_a_donated_cache_that_a_loop_updates_stays_that_argument(backend):
 def test_the_scope_that_holds_most_starts_open():
     *_, last = re.findall(r"<details open[^>]*><summary>.*?<b>(.*?)</b>", xb.memory(step())._repr_html_())
     assert last == "layer"
+
+
+def test_a_side_effect_in_a_scanned_layer_is_not_repeated():
+    calls = []
+
+    def draw(_):
+        calls.append(None)
+        return np.float32(0.5), np.float32(2)
+
+    @jax.named_scope("layer")
+    def layer(x, w):
+        a, b = io_callback(draw, (jax.ShapeDtypeStruct((), "f4"),) * 2, jax.lax.stop_gradient(x))
+        return jnp.sin(jnp.tanh(x * w + a) + b), None
+
+    x, weights = np.linspace(0, 1, 8, dtype="f4"), np.ones((3, 8), "f4")
+    given = xb.from_jax(jax.grad(lambda x, weights: jax.lax.scan(layer, x, weights)[0].sum()), x, weights)
+    again = xb.optimize(given, [xb.passes.Rematerialization("layer")])
+    assert any(each.phase == "recomputed" for each in again.instructions)
+    assert xb.evaluate(again, x, weights) == xb.evaluate(given, x, weights) and len(calls) == 6

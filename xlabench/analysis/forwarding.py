@@ -15,7 +15,7 @@ def forwarded_from(position: Position) -> list[Position]:
     node = at.node
     if node.opcode == "get-tuple-element":
         return [(operand(at, 0), (node.attrs["index"], *index))]
-    if node.opcode == "tuple" and index:
+    if node.opcode == "tuple" and index and index[0] < len(node.operands):
         return [(operand(at, index[0]), index[1:])]
     if node.opcode == "while":
         return [(Computation(at.module, at.module.bodies[node.attrs["body"]]).root, index), (operand(at, 0), index)]

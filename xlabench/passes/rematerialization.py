@@ -102,6 +102,8 @@ def _recompute_in_scan(pair: ScanPair, scopes: Collection[str], context: Metadat
     backward = _members(editor, scopes, pair.backward.node.metadata.within(context))
     for scope in scopes:
         within = {name for name in forward[scope, "forward"] if _can_repeat(writer, writer[name])}
+        # A tuple cannot be stacked, so the elements of one that is not repeated are.
+        within -= {name for name in within if any(writer[x].shape.is_tuple for x in {*writer[name].operands} - within)}
         users = backward[scope, "backward"]
         reads = {value: read for value, read in pair.residuals.items() if users.intersection(editor.users(read))}
         copies = pair.repeat([value for value in reads if value in within], within)
@@ -139,9 +141,7 @@ def _recompute(editor: Editor, scope: str, forward: Collection[str], backward: C
 
 
 def _can_repeat(editor: Editor, node: Node) -> bool:
-    is_state = node.opcode == "get-tuple-element" and editor[node.operands[0]].opcode == "parameter"
-    is_fixed = editor.has_control_edges(node) or editor.owner.has_side_effect(node)
-    return not (node.has(Trait.GIVEN) or is_state or is_fixed)
+    return not (node.has(Trait.GIVEN) or editor.has_control_edges(node) or editor.owner.has_side_effect(node))
 
 
 def _is_generated(editor: Editor, node: Node) -> bool:
