@@ -104,7 +104,7 @@ def test_the_array_that_is_furthest_off_is_named_with_its_size():
     pytest.importorskip("jax")
     module, x = xb.from_jax(lambda x: {"loss": x.sum(), "noise": x + 1 - 1}, "f32[2]"), np.float32([4e-8, 1e-7])
     assert "result['noise'], whose largest magnitude is 1e-7, is off by 100%" in repr(xb.precision(module, x))
-    module = xb.from_jax(lambda x: {"loss": x.sum(), "noise": x * 1e-32}, "f32[2]")  # XLA flushes subnormals.
+    module = xb.from_jax(lambda x: {"loss": x.sum(), "noise": x * 2e-31}, "f32[2]")  # XLA flushes subnormals.
     named = "result['noise'], whose largest magnitude is"
     assert named in xb.compare_backends(module, x, backends=("evaluator", "xla-cpu"), seconds=0).verdict
 
