@@ -131,8 +131,8 @@ class CauseWriter:
 
         if axis not in _splits(value):
             return self._stated_by(value)
-        reached = (each for step in (upstream, around) for each in nearest([value], step) if axis in _splits(each))
-        return next(filter(None, map(self._stated_by, reached)), None)
+        nearby = (each for step in (upstream, around) for each in nearest([value], step) if axis in _splits(each))
+        return next(filter(None, map(self._stated_by, nearby)), None)
 
     def _stated_by(self, value: Instruction) -> Instruction | None:
         if value.argument:

@@ -28,6 +28,11 @@ def place(instruction: Instruction) -> tuple[str, ...]:
     return tuple(scope.split("/")) if scope else ()
 
 
+def check_depth(depth: int | None) -> None:
+    if depth is not None and not (isinstance(depth, numbers.Integral) and depth >= 1):
+        raise Error(f"depth is a number of scopes, 1 or more, not {depth!r}")
+
+
 def pattern(name: str) -> str:
     """What the names of repeated layers share: `layer_#`. A name's own `#` is doubled, to tell it from a number."""
     return _NUMBER.sub("#", name.replace("#", "##"))
@@ -97,8 +102,7 @@ class RolledUp(Generic[Figure]):
     def by_scope(self, depth: int | None = None) -> dict[str, Figure]:
         """The figure of each scope, cut to a depth, largest first. An argument is under its name, and all else that
         has no scope under `""`."""
-        if depth is not None and not (isinstance(depth, numbers.Integral) and depth >= 1):
-            raise Error(f"depth is a number of scopes, 1 or more, not {depth!r}")
+        check_depth(depth)
         return self._grouped(lambda each: "/".join(place(each)[: 1 if each.argument else depth]))
 
     def by_line(self) -> dict[Source | None, Figure]:

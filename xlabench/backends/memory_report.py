@@ -101,11 +101,12 @@ class Memory(RolledUp[int], Displayable):
 
     def figures(self) -> list[tuple[Instruction, int]]:
         """The bytes that are live at the peak."""
-        return [(self._holder(buffer), buffer.size) for buffer in self.at_peak]
+        return [(holder, buffer.size) for holder, buffer in zip(self._holders, self.at_peak)]
 
-    def _holder(self, buffer: Buffer) -> Instruction:
+    @cached_property
+    def _holders(self) -> list[Instruction]:
         """A donated argument stays itself as it is updated, and a scan's stack counts for what computes its rows."""
-        return self._argument_in(buffer) or stacked_value(buffer.instruction, buffer.index)
+        return [self._argument_in(b) or stacked_value(b.instruction, b.index) for b in self.at_peak]
 
     def _argument_in(self, buffer: Buffer) -> Instruction | None:
         """What has another shape only borrows the memory of an argument that is dead."""
@@ -118,7 +119,7 @@ class Memory(RolledUp[int], Displayable):
 
     @property
     def has_scopes(self) -> bool:
-        return any(instruction.scope for instruction, _ in self.figures())
+        return any(holder.scope for holder in self._holders)
 
     def role(self, buffer: Buffer) -> str:
         """What a buffer is for, as one of `ROLES`."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import numbers
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from xlabench.analysis import diff as instructions
 from xlabench.analysis.cost import Work, cost
 from xlabench.analysis.diff import Diff, DiffLine
 from xlabench.analysis.executions import kernels_in, run_counts
+from xlabench.analysis.rollup import check_depth
 from xlabench.backends import Executable
 from xlabench.backends.memory_report import Memory
 from xlabench.backends.units import bytes_text, metric_text, text_table
@@ -102,8 +102,7 @@ class ProgramDiff(Diff):
         return {line_of(each): each.source_text for each in placed if not each.fused_instructions}
 
     def by_scope(self, depth: int | None = None) -> dict[str, Delta]:
-        if depth is not None and not (isinstance(depth, numbers.Integral) and depth >= 1):
-            raise Error(f"depth is a number of scopes, 1 or more, not {depth!r}")
+        check_depth(depth)
         return self._by(lambda each: "/".join(_placed(each).scope.split("/")[:depth]))
 
     def by_opcode(self) -> dict[str, Delta]:

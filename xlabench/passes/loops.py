@@ -55,6 +55,12 @@ class WhileLoop:
             self.editor.update(self.name, attrs={**self.node.attrs, role: owner.unshared(self.node.attrs[role]).name})
         return owner.edit(self.node.attrs[role])
 
+    @property
+    def is_read_by_element(self) -> bool:
+        """Whether nothing after the loop takes its state whole."""
+        editor = self.editor
+        return editor.root != self.name and all(takes_element(editor, editor[u]) for u in editor.users(self.name))
+
     def invariants(self) -> set[int]:
         """The elements that the body hands on unchanged."""
         body = self.body

@@ -8,7 +8,7 @@ from xlabench.ir import Body, Editor, Metadata, Node
 from xlabench.ir.graph import post_order
 from xlabench.ops import Trait
 from xlabench.ops.numeric import zeros
-from xlabench.passes.loops import WhileLoop, counted_loops, elements_taken, takes_element
+from xlabench.passes.loops import WhileLoop, counted_loops, elements_taken
 
 
 class ScanPair:
@@ -91,8 +91,7 @@ def scan_pairs(editor: Editor, context: Metadata) -> Iterator[ScanPair]:
 
 def _can_grow(loop: WhileLoop) -> bool:
     editor, state = loop.editor, loop.editor[loop.node.operands[0]]
-    by_element = editor.root != loop.name and all(takes_element(editor, editor[u]) for u in editor.users(loop.name))
-    return by_element and state.opcode == "tuple" and len(editor.users(state.name)) == 1
+    return loop.is_read_by_element and state.opcode == "tuple" and len(editor.users(state.name)) == 1
 
 
 def _residuals(forward: WhileLoop, backward: WhileLoop, length: int) -> Iterator[tuple[str, tuple[str, str], str]]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from xlabench.analysis.walks import reached
 from xlabench.ir import Body, Editor, ModuleEditor, Node
 from xlabench.passes.base import Pass
-from xlabench.passes.loops import WhileLoop, counted_loops, elements_taken, takes_element
+from xlabench.passes.loops import WhileLoop, counted_loops, elements_taken
 from xlabench.passes.while_unroller import unroll
 
 
@@ -68,7 +68,7 @@ def drop_unused_state(loop: WhileLoop) -> None:
         return
     invariants, count = loop.invariants(), len(loop.node.shape.elements)
     users = [editor[name] for name in editor.users(loop.name)]
-    by_element = editor.root != loop.name and all(takes_element(editor, user) for user in users)
+    by_element = loop.is_read_by_element
     read_after = {user.attrs["index"] for user in users} if by_element else set(range(count))
     needed = _needed(editor.owner, loop.condition, [loop.condition.root], set()) | (read_after - invariants)
     needed = _needed(editor.owner, loop.body, [], needed)
